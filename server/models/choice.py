@@ -1,0 +1,88 @@
+"""Which files of a repository a request means. Pure: names in, names out."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from slotwise.server.errors import StartupError
+from slotwise.server.models.gguf_file import shard_names
+from slotwise.server.models.importer import WEIGHT_TYPES
+from slotwise.server.models.importer.checkpoint import CONFIG, DESCRIPTION_FILES, INDEX, SINGLE_WEIGHTS
+
+PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
+
+# GGUF files that are published beside a model: projectors, importance matrices and draft heads.
+_COMPANIONS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
+_REQUEST = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w.-]*))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class HubRequest:
+    repo: str
+    quant: str = ""
+    file: str = ""
+
+    @classmethod
+    def parse(cls, text: str, file: str = "") -> "HubRequest":
+        parts = _REQUEST.fullmatch(text)
+        if not parts or "--" in parts[1] or ".." in parts[1]:
+            raise StartupError(f"{text!r} is not a repository name: write -hf OWNER/NAME[:QUANT]")
+        return cls(parts[1], parts[2] or "", file)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """GGUF shards, or the small files of a checkpoint, whose index names its weights."""
+
+    files: list[str]
+    is_gguf: bool
+
+
+def choose(request: HubRequest, files: Collection[str]) -> Choice:
+    models = sorted({shard_names(name)[0] for name in files if _is_gguf_model(name)})
+    if request.file:
+        if request.file not in files or not request.file.endswith(".gguf"):
+            raise StartupError(
+                f"{request.repo} has no GGUF file {request.file}: "
+                + (f"pass one of {', '.join(models)}" if models else "leave out -hff")
+            )
+        return _gguf(request, request.file, files)
+
+    for quant in [request.quant] if request.quant else PREFERRED_QUANTS:
+        for name in models:
+            if has_quant(name, quant):
+                return _gguf(request, name, files)
+    if models and not request.quant:
+        return _gguf(request, models[0], files)
+
+    convertible = CONFIG in files and (SINGLE_WEIGHTS in files or INDEX in files)
+    if convertible and request.quant.lower() in ("", *WEIGHT_TYPES):
+        return Choice([name for name in DESCRIPTION_FILES if name in files], is_gguf=False)
+    quants = [_quant_of(name) for name in models] + [kind.upper() for kind in WEIGHT_TYPES if convertible]
+    if not quants:
+        raise StartupError(f"{request.repo} holds no GGUF or safetensors model: pick a repository that does")
+    raise StartupError(f"{request.repo} has no quant {request.quant}: use {', '.join(dict.fromkeys(quants))}")
+
+
+def has_quant(name: str, quant: str) -> bool:
+    # Whole words only, or F16 would match BF16 and Q4_K would match Q4_K_M.
+    return bool(re.search(rf"(?<![^-./]){re.escape(quant)}[-.]", name, re.IGNORECASE))
+
+
+def _is_gguf_model(name: str) -> bool:
+    base = PurePosixPath(name).name.lower()
+    return name.endswith(".gguf") and not any(word in base for word in _COMPANIONS)
+
+
+def _quant_of(name: str) -> str:
+    stem = re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name)
+    return re.split(r"[-./]", stem)[-1].upper()
+
+
+def _gguf(request: HubRequest, name: str, files: Collection[str]) -> Choice:
+    shards = shard_names(name)
+    for shard in shards:
+        if shard not in files:
+            raise StartupError(f"{request.repo} lacks the shard {shard}: pick another quant")
+    return Choice(shards, is_gguf=True)

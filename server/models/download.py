@@ -1,0 +1,69 @@
+"""The only code that talks to the hub. It runs in a child process."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import HfApi, constants
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
+
+from slotwise.server.errors import StartupError
+from slotwise.server.models.choice import HubRequest, choose
+from slotwise.server.models.hub import hub_cache, remember_listing, snapshot
+from slotwise.server.models.importer.checkpoint import weight_names
+
+_LISTING_TIMEOUT_S = 20
+
+log = logging.getLogger("slotwise")
+
+
+def download(request: HubRequest, token: str) -> Path:
+    """huggingface_hub moves each file into its cache only once it has its full length."""
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failure gets one line, from us
+    repo, api = request.repo, HfApi(token=token or None, library_name="slotwise")
+    with _explained(repo, f"cannot reach {constants.ENDPOINT} to list {repo}"):
+        info = api.model_info(repo, timeout=_LISTING_TIMEOUT_S)
+    commit, files = str(info.sha), [file.rfilename for file in info.siblings or []]
+    choice = choose(request, files)
+    remember_listing(repo, commit, files)
+    folder = snapshot(repo, commit)
+
+    def get(names: list[str]) -> None:
+        for name in names:
+            with _explained(repo, f"the download of {name} from {repo} failed"):
+                api.hf_hub_download(repo, name, revision=commit, cache_dir=hub_cache())
+
+    log.info("Downloading %s into %s", f"{repo}/{choice.files[0]}" if choice.is_gguf else repo, hub_cache())
+    get(choice.files)
+    if choice.is_gguf:
+        return folder / choice.files[0]
+
+    from slotwise.server.models.importer.architectures import open_model
+
+    open_model(folder, repo)  # refuse what cannot be converted before fetching gigabytes of it
+    get(weight_names(folder))
+    return folder
+
+
+@contextmanager
+def _explained(repo: str, failure: str) -> Iterator[None]:
+    try:
+        yield
+    except GatedRepoError as error:
+        raise StartupError(
+            f"{repo} is gated: accept its terms at {constants.ENDPOINT}/{repo}, then pass --hf-token"
+        ) from error
+    except RepositoryNotFoundError as error:
+        raise StartupError(
+            f"repository {repo} was not found: check the name, or pass --hf-token if it is private"
+        ) from error
+    except HfHubHTTPError as error:
+        status = error.response.status_code
+        advice = "check the name and --hf-token" if status in (401, 403, 404) else "try again later"
+        raise StartupError(f"the hub answered HTTP {status} for {repo}: {advice}") from error
+    except Exception as error:  # the HTTP client, Xet and the file system share no narrower base
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        on_disk = isinstance(error, OSError) and error.errno
+        advice = f"check the space and permissions of {hub_cache()}" if on_disk else "check the connection"
+        raise StartupError(f"{failure} ({reason}): {advice} and start again") from error

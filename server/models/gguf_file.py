@@ -1,0 +1,142 @@
+"""Tell a whole GGUF model from anything else, reading only its header."""
+
+import math
+import mmap
+import re
+import struct
+from pathlib import Path
+
+from slotwise.server.errors import StartupError
+
+_SHARD_NAME = re.compile(r"(.+)-\d{5}-of-(?!00000)(\d{5})\.gguf")
+_U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
+_UINT32, _STRING, _ARRAY = 4, 8, 9
+_SCALAR_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
+
+# By ggml type id. Other types count as one bit, a lower bound that never refuses a good file.
+BITS_PER_WEIGHT = {
+    0: 32, 1: 16, 2: 4.5, 3: 5, 6: 5.5, 7: 6, 8: 8.5, 10: 2.625, 11: 3.4375, 12: 4.5,
+    13: 5.5, 14: 6.5625, 20: 4.5, 23: 4.25, 30: 16, 39: 4.25,
+}  # fmt: skip
+
+
+def shard_names(name: str) -> list[str]:
+    """Every file of the model that `name` belongs to, in order."""
+    split = _SHARD_NAME.fullmatch(name)
+    if not split:
+        return [name]
+    stem, count = split.groups()
+    return [f"{stem}-{number:05}-of-{count}.gguf" for number in range(1, int(count) + 1)]
+
+
+def first_shard(path: Path) -> Path:
+    """Check every shard of the model at `path`, and return the one that the engine must be given."""
+    shards = [path.with_name(name) for name in shard_names(path.name)]
+    for shard in shards:
+        if not shard.exists():
+            raise StartupError(f"shard {shard} is missing: put all {len(shards)} shards in one folder")
+        _check(shard)
+    return shards[0]
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        first_shard(path)
+    except (StartupError, OSError):
+        return False
+    return True
+
+
+def _check(path: Path) -> None:
+    size = path.stat().st_size
+    if size == 0:
+        raise StartupError(f"{path} is empty: download it again")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if not b"GGUF".startswith(data[:4]):
+            raise StartupError(f"{path} is not a GGUF file: {_advice(path, data[:64])}")
+        header = _Header(data)
+        try:
+            if (version := header.u32()) not in (2, 3):
+                raise StartupError(f"{path} has GGUF version {version}: get a file of version 2 or 3")
+            needed = header.read_file_size()
+        except (struct.error, OverflowError):
+            raise StartupError(f"{path} is truncated inside its header: download it again") from None
+        except (KeyError, ZeroDivisionError):
+            raise StartupError(f"{path} has a corrupt header: download it again") from None
+    if size < needed:
+        raise StartupError(f"{path} is truncated, {size:,} of {needed:,} bytes: download it again")
+    if header.architecture == b"clip":
+        raise StartupError(f"{path} is a multimodal projector: pass the language model that it belongs to")
+
+
+def _advice(path: Path, start: bytes) -> str:
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, so run `git lfs pull`"
+    if path.suffix == ".safetensors":
+        return "pass the folder that holds it and config.json"
+    return "pass a .gguf file or a folder of safetensors"
+
+
+class _Header:
+    """A cursor that skips what it can. gguf.GGUFReader takes seconds over a vocabulary."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+        self.offset = 4
+        self.architecture = b""
+
+    def read_file_size(self) -> int:
+        """How long the file must be to hold its last tensor."""
+        tensor_count, key_count = self.u64(), self.u64()
+        alignment = 32
+        for _ in range(key_count):
+            key, kind = self.string(), self.u32()
+            if (key, kind) == (b"general.alignment", _UINT32):
+                alignment = self.u32()
+            elif (key, kind) == (b"general.architecture", _STRING):
+                self.architecture = self.string()
+            else:
+                self.skip(kind)
+        if tensor_count == 0:  # the first shard may hold metadata alone
+            return self.offset
+        data_size = max(self.tensor_end() for _ in range(tensor_count))
+        return self.offset + -self.offset % alignment + data_size
+
+    def tensor_end(self) -> int:
+        self.skip(_STRING)
+        rank = self.u32()
+        if rank > 4:
+            raise KeyError(rank)
+        weights = math.prod(self.u64() for _ in range(rank))
+        bits = BITS_PER_WEIGHT.get(self.u32(), 1)
+        return self.u64() + int(weights * bits / 8)
+
+    def skip(self, kind: int) -> None:
+        count = 1
+        if kind == _ARRAY:
+            kind, count = self.u32(), self.u64()
+        if kind != _STRING:
+            self.offset += count * _SCALAR_BYTES[kind]
+            return
+        # Locals only: this runs once for every token and merge.
+        data, offset, length_at = self.data, self.offset, _U64.unpack_from
+        for _ in range(count):
+            offset += 8 + length_at(data, offset)[0]
+        self.offset = offset
+
+    def string(self) -> bytes:
+        """The start of a string: enough to compare, and bounded if its length is corrupt."""
+        length = self.u64()
+        self.offset += length
+        return self.data[self.offset - length : self.offset - length + min(length, 64)]
+
+    def u32(self) -> int:
+        return self._number(_U32)
+
+    def u64(self) -> int:
+        return self._number(_U64)
+
+    def _number(self, layout: struct.Struct) -> int:
+        value: int = layout.unpack_from(self.data, self.offset)[0]
+        self.offset += layout.size
+        return value

@@ -1,0 +1,103 @@
+"""Find a repository's model in the Hugging Face cache, and download it only if it is not there.
+
+The cache is read directly: importing huggingface_hub would cost every start time and memory.
+"""
+
+import json
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from slotwise.server.errors import StartupError
+from slotwise.server.models.cache import atomically, cache_dir, locked, user_cache_home
+from slotwise.server.models.child import run_in_child
+from slotwise.server.models.choice import PREFERRED_QUANTS, HubRequest, choose, has_quant
+from slotwise.server.models.importer.checkpoint import TOKENIZER, TOKENIZER_CONFIG, weight_names
+
+log = logging.getLogger("slotwise")
+
+
+def fetch(request: HubRequest, token: str, offline: bool) -> Path:
+    """The first GGUF shard, or the folder of a safetensors checkpoint."""
+    if found := _cached(request, any_quant=False):
+        return found
+    if offline or os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
+        if found := _cached(request, any_quant=True):
+            return found
+        wanted = " ".join(filter(None, (request.repo, request.file or request.quant)))
+        raise StartupError(f"{wanted} is not in the cache: start once without --offline or HF_HUB_OFFLINE")
+    try:
+        downloaded: Path = run_in_child(
+            f"the download of {request.repo}", "slotwise.server.models.download:download", request, token
+        )
+    except StartupError as error:
+        if not (found := _cached(request, any_quant=True)):
+            raise
+        log.warning("Using the cached %s, because %s", found.name, error)
+        return found
+    return downloaded
+
+
+def hub_cache() -> Path:
+    """Where huggingface_hub keeps its downloads, by its own rules."""
+    environment = os.environ.get
+    home = environment("HF_HOME") or user_cache_home() / "huggingface"
+    folder = environment("HF_HUB_CACHE") or environment("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+    return Path(os.path.expandvars(folder)).expanduser()
+
+
+def snapshot(repo: str, commit: str) -> Path:
+    return _repo_folder(repo) / "snapshots" / commit
+
+
+def remember_listing(repo: str, commit: str, files: list[str]) -> None:
+    """Keep a commit's file names, so a later start makes the same choice and sees what is missing."""
+    folder = _listings(repo)
+    with locked(folder), atomically(folder / f"{commit}.json") as partial:
+        partial.write_text(json.dumps(files))
+
+
+def _cached(request: HubRequest, any_quant: bool) -> Path | None:
+    for commit in _known_commits(request.repo):
+        folder = snapshot(request.repo, commit)
+        present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+        listing = None if any_quant else _listing(request.repo, commit)
+        with suppress(StartupError):  # this commit has nothing that fits
+            choice = choose(request, listing or present)
+            if not choice.is_gguf:
+                needed = {*choice.files, *weight_names(folder), TOKENIZER}
+                if not _listing(request.repo, commit):
+                    needed.add(TOKENIZER_CONFIG)  # another tool may have left out the chat template
+                if needed <= present:
+                    return folder
+            elif present.issuperset(choice.files):
+                # With no listing, the hub may hold a quant that we would prefer to this one.
+                named = request.quant or request.file
+                if any_quant or listing or named or has_quant(choice.files[0], PREFERRED_QUANTS[0]):
+                    return folder / choice.files[0]
+    return None
+
+
+def _known_commits(repo: str) -> list[str]:
+    """The main branch as other tools last saw it, then the commits that we listed, newest first."""
+    listings = sorted(_listings(repo).glob("*.json"), key=lambda path: -path.stat().st_mtime_ns)
+    commits = [path.stem for path in listings]
+    with suppress(FileNotFoundError):
+        commits.insert(0, (_repo_folder(repo) / "refs" / "main").read_text().strip())
+    return [commit for commit in dict.fromkeys(commits) if commit]
+
+
+def _listing(repo: str, commit: str) -> list[str] | None:
+    try:
+        return list(json.loads((_listings(repo) / f"{commit}.json").read_text()))
+    except (OSError, ValueError):
+        return None
+
+
+def _listings(repo: str) -> Path:
+    return cache_dir() / "listings" / repo.replace("/", "--")
+
+
+def _repo_folder(repo: str) -> Path:
+    return hub_cache() / f"models--{repo.replace('/', '--')}"

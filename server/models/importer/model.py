@@ -1,0 +1,31 @@
+"""What an architecture gives the writer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from slotwise.server.models.importer.safetensors import Array, StoredTensor
+
+# The Python type picks the GGUF type: int is uint32, float is float32, and a list is an array.
+Metadata = dict[str, str | bool | int | float | list[str] | list[int] | list[float]]
+
+
+class Unconvertible(Exception):
+    """Says why, in words that follow "cannot convert NAME:"."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    read: Callable[[], Array]
+    sensitive: bool = False  # never stored in fewer than 8 bits
+
+
+class Model(Protocol):
+    """Built from a checkpoint's small files alone, so it can be refused before its weights arrive."""
+
+    architecture: str
+    metadata: Metadata
+
+    def tensors(self, stored: Mapping[str, StoredTensor]) -> list[Tensor]: ...
