@@ -36,9 +36,7 @@ def run_in_child(activity: str, function: str, *arguments: object) -> Any:
                         raise StartupError(message)
                     case "result", result:
                         return result
-    raise StartupError(
-        f"{activity} was stopped (exit status {child.returncode}): check free memory and start again"
-    )
+    raise StartupError(f"{activity} was stopped (exit status {child.returncode}): check free memory and start again")
 
 
 def _send(pipe: Any, message: tuple[object, ...]) -> None:

@@ -32,9 +32,7 @@ class Rope:
         if kind == "yarn":
             trained = settings.get("original_max_position_embeddings") or config["max_position_embeddings"]
             self.metadata["rope.scaling.original_context_length"] = int(trained)
-            if ignored := [
-                key for key, fixed in _FIXED_YARN.items() if settings.get(key) not in (None, fixed)
-            ]:
+            if ignored := [key for key, fixed in _FIXED_YARN.items() if settings.get(key) not in (None, fixed)]:
                 log.warning("The engine ignores this model's YaRN setting of %s", ", ".join(ignored))
 
     def tensors(self) -> list[Tensor]:

@@ -11,9 +11,7 @@ from slotwise.server.models.importer.pretokenizers import steps
 _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding", "sep": "seperator", "mask": "mask"}
 
 
-def special_tokens(
-    tokenizer: Json, settings: Json, config: Json, tokens: list[str], bos_by_default: bool
-) -> Metadata:
+def special_tokens(tokenizer: Json, settings: Json, config: Json, tokens: list[str], bos_by_default: bool) -> Metadata:
     ids = {text: index for index, text in enumerate(tokens)}
     frame = _frame(tokenizer)
     keys: Metadata = {}

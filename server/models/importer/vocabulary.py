@@ -94,9 +94,7 @@ def _adds_space_prefix(tokenizer: Json, settings: Json) -> bool:
         elif step == {"type": "Prepend", "prepend": _SPACE}:
             prefix = True
         elif step != {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}:
-            raise Unconvertible(
-                f"its SentencePiece tokenizer has a {step['type']} step that the engine lacks"
-            )
+            raise Unconvertible(f"its SentencePiece tokenizer has a {step['type']} step that the engine lacks")
     stated = settings.get("add_prefix_space")
     return stated if isinstance(stated, bool) else prefix
 
