@@ -1,0 +1,1 @@
+"""Text, JSON and HTTP around the scheduler."""

@@ -8,10 +8,11 @@ class StartupError(Exception):
 class RequestError(Exception):
     """A request that cannot be served. `details` become extra fields of the error body."""
 
-    def __init__(
-        self, message: str, status: int = 400, kind: str = "invalid_request_error", **details: object
-    ) -> None:
+    def __init__(self, message: str, status: int = 400, kind: str = "invalid_request_error", **details: object) -> None:
         super().__init__(message)
         self.status = status
         self.kind = kind
         self.details = details
+
+    def as_json(self) -> dict[str, object]:
+        return {"code": self.status, "message": str(self), "type": self.kind, **self.details}

@@ -1,0 +1,1 @@
+"""Tokens in, events out: the scheduler and its engine, with no knowledge of HTTP."""

@@ -1,0 +1,1 @@
+"""HTTP dialects: each parses a request, calls a task and frames its events."""

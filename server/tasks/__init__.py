@@ -1,0 +1,1 @@
+"""What slotwise can do with a model, free of any wire format."""

@@ -1,0 +1,30 @@
+"""Seeded filler text, so that every round is new to both servers and the same for both."""
+
+from random import Random
+
+_PEOPLE = "baker pilot nurse farmer sailor teacher painter miner tailor judge courier gardener".split()  # noqa: SIM905
+_THINGS = "lantern ledger bridge engine letter garden harbor kettle ladder mirror wagon window".split()  # noqa: SIM905
+_QUALITIES = "old quiet broken bright narrow heavy wooden distant famous empty golden frozen".split()  # noqa: SIM905
+_VERBS = "checks repairs describes finds sells paints guards moves measures opens cleans borrows".split()  # noqa: SIM905
+_TIMES = ("before dawn", "each winter", "after lunch", "on market days", "at night", "in the rain")
+_TOKENS_PER_SENTENCE = 9.2  # with SmolLM2's tokeniser
+
+
+def sentence(rng: Random) -> str:
+    pick = rng.choice
+    return f"The {pick(_PEOPLE)} {pick(_VERBS)} the {pick(_QUALITIES)} {pick(_THINGS)} {pick(_TIMES)}."
+
+
+def document(rng: Random, tokens: int) -> str:
+    """About `tokens` tokens that share no prefix with any other document."""
+    sentences = [sentence(rng) for _ in range(round(tokens / _TOKENS_PER_SENTENCE))]
+    return f"{rng.getrandbits(24):06x}. {' '.join(sentences)}"
+
+
+def question(rng: Random) -> str:
+    return f"{rng.choice(_PEOPLE).title()}s ask: who {rng.choice(_VERBS)} the {rng.choice(_THINGS)}, and why?"
+
+
+def story_request(rng: Random) -> str:
+    subject = f"{rng.choice(_QUALITIES).title()} {rng.choice(_THINGS)}"
+    return f"{subject}: write a long story with this title, about a {rng.choice(_PEOPLE)}."

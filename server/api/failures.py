@@ -1,0 +1,58 @@
+"""Any exception, as an error that a client can act on."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from slotwise.server.errors import RequestError
+from slotwise.slots.step import StepError
+
+log = logging.getLogger("slotwise")
+
+_KINDS = {404: "not_found_error"}
+_TYPE_LABELS = {"str", "int", "float", "bool", "constrained-str", "constrained-int"}
+
+
+class ErrorDetail(BaseModel):
+    code: int
+    message: str
+    type: str
+
+
+class ErrorReply(BaseModel):
+    error: ErrorDetail
+
+
+def describe(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    if isinstance(error, RequestValidationError):
+        return RequestError(validation_message(error.errors()))
+    if isinstance(error, HTTPException):
+        return RequestError(error.detail, error.status_code, _KINDS.get(error.status_code, "invalid_request_error"))
+    if isinstance(error, RecursionError):
+        return RequestError("the request is nested too deeply")
+    if isinstance(error, StepError):
+        return RequestError(str(error), 500, "server_error")
+    log.error("a request failed", exc_info=error)
+    return RequestError(f"internal error: {type(error).__name__}", 500, "server_error")
+
+
+def validation_message(problems: Sequence[Any]) -> str:
+    """A value that fits no branch of a union fails once for each; the deepest failure is the telling one."""
+    problem = max(problems, key=lambda problem: len(_path(problem)))
+    if problem["type"] == "json_invalid":
+        return f"the body is not valid JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}"
+    message = str(problem["msg"]).removeprefix("Value error, ")
+    if path := _path(problem):
+        return f"{'.'.join(path)}: {message}"
+    return message if problem["type"] == "value_error" else "the body must be a JSON object"
+
+
+def _path(problem: Any) -> list[str]:
+    parts = [str(part) for part in problem["loc"]]
+    return [part for part in parts[parts[:1] == ["body"] :] if "[" not in part and part not in _TYPE_LABELS]

@@ -1,0 +1,96 @@
+"""How a flag is declared, and the kinds of value that flags take."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_TRUE = ("1", "on", "true", "enabled")
+_FALSE = ("0", "off", "false", "disabled")
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    spellings: tuple[str, ...]
+    help: str
+    env: str = ""
+    parse: Callable[[str], Any] | None = None  # a switch has none
+    placeholder: str = ""
+    negations: tuple[str, ...] = ()
+    adds: bool = False  # repeating it extends a tuple; otherwise the last one wins
+
+
+def option(usage: str, parse: Callable[[str], Any], default: T, help: str, env: str = "", adds: bool = False) -> T:
+    """A flag that takes a value. `usage` is its spellings and then a placeholder: "-c --ctx-size N"."""
+    *spellings, placeholder = usage.split()
+    flag = Flag(tuple(spellings), help, _variable(env), parse, placeholder, adds=adds)
+    return field(default=default, metadata={"flag": flag})
+
+
+def switch(usage: str, default: T, help: str, env: str = "") -> T:
+    """A flag without a value. `usage` is the spellings that turn it on, a bar, and those that turn it off."""
+    on, _, off = usage.partition("|")
+    flag = Flag(tuple(on.split()), help, _variable(env), negations=tuple(off.split()))
+    return field(default=default, metadata={"flag": flag})
+
+
+def _variable(env: str) -> str:
+    """Most variables share llama-server's prefix; a leading $ marks a whole name."""
+    return env[1:] if env.startswith("$") else env and f"LLAMA_ARG_{env}"
+
+
+def integer(low: int = -(2**31), high: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        try:
+            value = int(text)
+        except ValueError:
+            raise ValueError("expected a whole number") from None
+        if not low <= value <= high:
+            raise ValueError(f"expected a number from {low} to {high}")
+        return value
+
+    return parse
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError("expected a number")
+    return value
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise ValueError("expected on or off")
+    return text.lower() in _TRUE
+
+
+def on_off_auto(text: str) -> str:
+    if text.lower() in ("auto", "-1"):
+        return "auto"
+    if text.lower() not in _TRUE + _FALSE:
+        raise ValueError("expected on, off or auto")
+    return "on" if boolean(text) else "off"
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def comma_list(text: str) -> tuple[str, ...]:
+    return tuple(item.strip() for item in text.split(",") if item.strip())
+
+
+def escaped(text: str) -> tuple[str]:
+    """One string of a list, in which \\n and its like stand for their characters."""
+    return (text.encode("latin-1", "backslashreplace").decode("unicode_escape"),)

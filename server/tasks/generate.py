@@ -1,0 +1,153 @@
+"""Generating text: the one task behind chat and completions in every dialect."""
+
+import math
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from slotwise.server.errors import RequestError
+from slotwise.server.prompt.conversation import Conversation
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, checked_token, raw_prompt, too_long
+from slotwise.slots.llama.sampler import ChainSampler
+from slotwise.slots.request import (
+    ContextShift,
+    Event,
+    Finished,
+    Generate,
+    Output,
+    Pick,
+    Prefilled,
+    Probe,
+    Reading,
+    Request,
+    SamplingError,
+)
+from slotwise.slots.sampling import Sampling
+
+MAX_CHOICES = 1024  # prompts times n
+_LARGEST_BIAS = 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What a request says. Whatever it leaves as None comes from the flags."""
+
+    max_tokens: int | None = None  # -1 is no limit
+    n: int = 1
+    stop: Sequence[str] = ()
+    sampling: dict[str, Any] = field(default_factory=dict)
+    logit_bias: Sequence[tuple[int | str, float]] | None = None  # by token id, or for each token of a text
+    logprobs: int | None = None  # how many alternatives to report with each token
+    prompt_logprobs: bool = False
+    post_sampling_probs: bool = False
+    cache_prompt: bool | None = None
+    n_keep: int | None = None
+    n_discard: int = 0
+
+
+@dataclass(slots=True)
+class Reply:
+    """One choice, whole."""
+
+    finished: Finished
+    text: str
+    picks: list[Pick]
+    prompt_readings: Sequence[Reading]
+
+
+class Generation:
+    """Checked requests, `n` for each prompt. Nothing is computed until the events are read."""
+
+    def __init__(self, runtime: Runtime, prompts: list[Prompt], options: Options) -> None:
+        self.runtime = runtime
+        self.options = options
+        if len(prompts) * options.n > MAX_CHOICES:
+            raise RequestError(f"{len(prompts) * options.n} choices were asked for; the limit is {MAX_CHOICES}")
+        for prompt in prompts:
+            if len(prompt.tokens) == 0:
+                raise RequestError("the prompt is empty")
+            if len(prompt.tokens) >= runtime.limits.window:
+                raise too_long(len(prompt.tokens), runtime.limits.window)
+        self.sampling = self._sampling()
+        self.requests = [self._request(prompt, choice) for prompt in prompts for choice in range(options.n)]
+
+    async def events(self) -> AsyncGenerator[list[Event], None]:
+        """Events as they happen. Closing the generator cancels the work."""
+        try:
+            with self.runtime.scheduler.submit(self.requests) as stream:
+                async for events in stream:
+                    yield events
+        except SamplingError as error:
+            raise RequestError(str(error)) from None
+
+    async def replies(self) -> list[Reply]:
+        readings: dict[int, Sequence[Reading]] = {}
+        outputs: list[list[Output]] = [[] for _ in self.requests]
+        replies: dict[int, Reply] = {}
+        async with aclosing(self.events()) as batches:
+            async for events in batches:
+                for event in events:
+                    if isinstance(event, Prefilled):
+                        readings[event.index] = event.readings
+                    elif isinstance(event, Output):
+                        outputs[event.index].append(event)
+                    else:
+                        text = "".join(output.text for output in outputs[event.index])
+                        picks = [pick for output in outputs[event.index] for pick in output.picks]
+                        replies[event.index] = Reply(event, text, picks, readings[event.index])
+        return [replies[index] for index in range(len(self.requests))]
+
+    def _sampling(self) -> Sampling:
+        try:
+            sampling = self.runtime.sampling.updated(self.options.sampling)
+        except ValueError as error:
+            raise RequestError(str(error)) from None
+        if self.options.logit_bias is None:
+            return sampling
+        biases = []
+        for key, bias in self.options.logit_bias:
+            tokens = self.runtime.vocabulary.tokenize(key) if isinstance(key, str) else [key]
+            bounded = -math.inf if bias < -_LARGEST_BIAS else min(bias, _LARGEST_BIAS)
+            biases += [(checked_token(self.runtime, token, "logit_bias"), bounded) for token in tokens]
+        return replace(sampling, logit_bias=tuple(biases))
+
+    def _request(self, prompt: Prompt, choice: int) -> Request:
+        runtime, options, settings = self.runtime, self.options, self.runtime.settings
+        vocabulary, tokens = runtime.vocabulary, prompt.tokens.tokens
+        sampling = self.sampling
+        if sampling.seed != -1:
+            sampling = replace(sampling, seed=sampling.seed + choice)
+        sampler = ChainSampler(
+            sampling, vocabulary, tokens, runtime.limits.window, options.logprobs, options.post_sampling_probs
+        )
+        limit = settings.n_predict if options.max_tokens is None else options.max_tokens
+        goal = Generate(
+            sampler,
+            pieces=vocabulary.pieces if settings.special else vocabulary.plain_pieces,
+            end_tokens=vocabulary.end_tokens,
+            max_tokens=None if limit < 0 else limit,
+            stop=tuple(options.stop) or settings.stop,
+            shift=self._shift(prompt) if settings.context_shift else None,
+        )
+        probes = []
+        if options.prompt_logprobs:
+            probes = [Probe(index, (token,), options.logprobs or 0) for index, token in enumerate(tokens[1:])]
+        reuse = settings.cache_prompt if options.cache_prompt is None else options.cache_prompt
+        return Request(prompt.tokens, goal, probes, reuse_cache=reuse)
+
+    def _shift(self, prompt: Prompt) -> ContextShift:
+        keep = self.runtime.settings.keep if self.options.n_keep is None else self.options.n_keep
+        bos = int(self.runtime.vocabulary.adds_bos)
+        if keep is None:
+            return ContextShift(max(prompt.preamble, bos), self.options.n_discard)
+        return ContextShift(len(prompt.tokens) if keep < 0 else keep + bos, self.options.n_discard)
+
+
+async def chat(runtime: Runtime, conversation: Conversation, options: Options) -> Generation:
+    return await runtime.prepare(lambda: Generation(runtime, [chat_prompt(runtime, conversation)], options))
+
+
+async def complete(runtime: Runtime, prompts: Sequence[RawPrompt], options: Options) -> Generation:
+    return await runtime.prepare(lambda: Generation(runtime, [raw_prompt(runtime, p) for p in prompts], options))

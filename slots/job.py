@@ -1,0 +1,100 @@
+"""A request in flight: its tokens so far, and the events that its progress causes."""
+
+import time
+from collections.abc import Sequence
+
+from slotwise.slots.request import (
+    Finished,
+    FinishReason,
+    Generate,
+    Output,
+    Pick,
+    Prefilled,
+    Probe,
+    Reading,
+    Request,
+    Usage,
+)
+from slotwise.slots.stops import ReplyText
+from slotwise.slots.stream import Stream
+
+
+class Job:
+    def __init__(self, request: Request, index: int, stream: Stream, window: int) -> None:
+        self.request = request
+        self.stream = stream
+        self.goal = request.goal if isinstance(request.goal, Generate) else None
+        self.tokens = request.prompt.copy()  # the prompt and then the reply, less what shifts removed
+        self.checkpoints = set(request.checkpoints)
+        self.usage = Usage(len(request.prompt))
+        self.prefilled = False
+        self.finished = False
+        self.started_at: float | None = None
+        self._index = index
+        self._window = window
+        self._readings: list[Reading] = []
+        self._text = ReplyText(self.goal.stop if self.goal else ())
+
+    @property
+    def over(self) -> bool:
+        return self.finished or self.stream.closed
+
+    @property
+    def reusable(self) -> int:
+        """How much may come from the cache: a cell whose logits are wanted has to be computed."""
+        if not self.request.reuse_cache and self.started_at is None:
+            return 0
+        unread = self.next_probes(1)
+        return self.tokens.floor(unread[0].index if unread else len(self.tokens) - 1)
+
+    def next_probes(self, count: int) -> list[Probe]:
+        return list(self.request.probes[len(self._readings) : len(self._readings) + count])
+
+    def start(self, cached: int) -> None:
+        if self.started_at is None:
+            self.started_at = time.perf_counter()
+            self.usage.cached_tokens = cached
+
+    def record(self, readings: Sequence[Reading]) -> None:
+        self._readings += readings
+
+    def advance(self, picks: list[Pick]) -> None:
+        """Every token so far has been computed, and `picks` follow them."""
+        assert self.started_at is not None
+        elapsed = time.perf_counter() - self.started_at
+        if not self.prefilled:
+            self.prefilled = True
+            self.usage.prompt_seconds = elapsed
+            self.stream.push(Prefilled(self._index, self.usage, self._readings))
+        self.usage.generation_seconds = elapsed - self.usage.prompt_seconds
+        if self.goal is None or self.goal.max_tokens == 0:
+            self._finish("length")
+            return
+        reason = None
+        for pick in picks:
+            if reason := self._accept(pick, self.goal):
+                break
+        text, released = self._text.take(final=reason is not None)
+        if text or released:
+            self.stream.push(Output(self._index, text, released))
+        if reason:
+            self._finish(reason)
+
+    def _accept(self, pick: Pick, goal: Generate) -> FinishReason | None:
+        ends = pick.token in goal.end_tokens
+        self.tokens.tokens.append(pick.token)
+        self.usage.generated_tokens += 1
+        self._text.add(pick, b"" if ends else goal.pieces[pick.token])
+        if ends:
+            return "end"
+        if self._text.stop_string is not None:
+            return "stop"
+        if self.usage.generated_tokens == goal.max_tokens:
+            return "length"
+        if goal.shift is None and len(self.tokens) >= self._window:
+            return "window"
+        return None
+
+    def _finish(self, reason: FinishReason) -> None:
+        self.finished = True
+        self.stream.push(Finished(self._index, reason, self.usage, self._text.stop_string or ""))

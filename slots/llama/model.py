@@ -1,0 +1,49 @@
+"""A loaded GGUF file: its weights, metadata and vocabulary."""
+
+import ctypes
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from slotwise.slots.llama.native import EngineError, lib, take_error
+from slotwise.slots.llama.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, slots=True)
+class ModelOptions:
+    gpu_layers: int = -1  # all that the build can offload
+
+
+class Model:
+    def __init__(self, path: Path, options: ModelOptions) -> None:
+        params = lib.llama_model_default_params()
+        params.n_gpu_layers = options.gpu_layers
+        self.path = path
+        self.handle = lib.llama_model_load_from_file(bytes(path), params)
+        if not self.handle:
+            raise EngineError(take_error())
+        self.vocabulary = Vocabulary(lib.llama_model_get_vocab(self.handle))
+        self.metadata = {
+            self._read(lib.llama_model_meta_key_by_index, index): self._read(
+                lib.llama_model_meta_val_str_by_index, index
+            )
+            for index in range(lib.llama_model_meta_count(self.handle))
+        }
+        self.architecture = self.metadata["general.architecture"]
+        self.trained_length: int = lib.llama_model_n_ctx_train(self.handle)
+        self.width: int = lib.llama_model_n_embd_inp(self.handle)
+        self.parameters: int = lib.llama_model_n_params(self.handle)
+        self.size: int = lib.llama_model_size(self.handle)
+        self.weight_type: str = lib.llama_ftype_name(lib.llama_model_ftype(self.handle)).decode()
+        self.recurrent = bool(lib.llama_model_is_recurrent(self.handle) or lib.llama_model_is_hybrid(self.handle))
+        self.sliding_window: int = lib.llama_model_n_swa(self.handle)
+        self.generates = not (lib.llama_model_has_encoder(self.handle) or lib.llama_model_is_diffusion(self.handle))
+
+    def _read(self, function: Any, index: int) -> str:
+        buffer = ctypes.create_string_buffer(function(self.handle, index, None, 0) + 1)
+        function(self.handle, index, buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+    def close(self) -> None:
+        lib.llama_model_free(self.handle)
+        self.handle = None

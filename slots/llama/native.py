@@ -1,0 +1,56 @@
+"""The binding, with its log routed to ours and a second handle for calls too short to drop the GIL for."""
+
+import ctypes
+import logging
+from collections import deque
+from typing import Any
+
+import llama_cpp.llama_cpp as binding
+
+# The binding's annotations describe ctypes values too loosely to check against.
+lib: Any = binding
+
+log = logging.getLogger("slotwise.engine")
+
+_GGML_WARNING, _GGML_ERROR, _GGML_CONTINUED = 3, 4, 5
+_errors: deque[str] = deque(maxlen=8)
+
+# Winning the GIL back after a call can take far longer than a short call itself.
+_holding_gil = ctypes.PyDLL(lib._lib._name)
+
+
+class EngineError(Exception):
+    """llama.cpp refused a file or a setting."""
+
+
+def quick(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of the engine that keeps the GIL while it runs."""
+    function = _holding_gil[name]
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+def take_error() -> str:
+    """The first error that the engine logged since the last call, which is the one that names the cause."""
+    message = _errors[0] if _errors else "the engine gave no reason"
+    _errors.clear()
+    return " ".join(message.split())
+
+
+def _on_log(level: int, text: bytes, _: object) -> None:
+    if level == _GGML_CONTINUED:
+        return
+    line = text.decode(errors="replace").strip()
+    if level == _GGML_ERROR:
+        _errors.append(line)  # reported by whoever made the failing call
+    if line:
+        log.log(logging.INFO if level in (_GGML_WARNING, _GGML_ERROR) else logging.DEBUG, "%s", line)
+
+
+_log_callback = lib.llama_log_callback(_on_log)  # the engine keeps only a pointer to it
+lib.llama_log_set(_log_callback, None)
+lib.llama_backend_init()
+
+
+def has_gpu() -> bool:
+    return bool(lib.llama_supports_gpu_offload())

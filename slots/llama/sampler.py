@@ -1,0 +1,126 @@
+"""One request's sampler: the engine's own chain and random state, fed only the tokens that can win."""
+
+import ctypes
+import math
+import secrets
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slotwise.slots.llama import logits as rows
+from slotwise.slots.llama.chain import active_stages, build_chain
+from slotwise.slots.llama.native import lib, quick
+from slotwise.slots.llama.vocabulary import Vocabulary
+from slotwise.slots.request import Floats, Pick, Reading, SamplingError
+from slotwise.slots.sampling import Sampling
+
+_CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
+_RANDOM_SEED = 2**32 - 1
+
+
+class _Candidates(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("size", ctypes.c_size_t),
+        ("selected", ctypes.c_int64),
+        ("sorted", ctypes.c_bool),
+    )
+
+
+_apply = quick("llama_sampler_apply", None, ctypes.c_void_p, ctypes.POINTER(_Candidates))
+_accept = quick("llama_sampler_accept", None, ctypes.c_void_p, ctypes.c_int32)
+
+
+class ChainSampler:
+    def __init__(
+        self,
+        settings: Sampling,
+        vocabulary: Vocabulary,
+        prompt: Sequence[int],
+        window: int,
+        logprobs: int | None = None,
+        after_sampling: bool = False,
+    ) -> None:
+        """`logprobs` is how many alternatives to report: the model's own, or those left `after_sampling`."""
+        # These two size buffers in the engine.
+        settings = replace(
+            settings,
+            repeat_last_n=_within(settings.repeat_last_n, window),
+            dry_penalty_last_n=_within(settings.dry_penalty_last_n, window),
+        )
+        seed = settings.seed % 2**32
+        chain = build_chain(settings, vocabulary, secrets.randbits(31) if seed == _RANDOM_SEED else seed)
+        weakref.finalize(self, lib.llama_sampler_free, chain).atexit = False
+        self._chain = ctypes.cast(chain, ctypes.c_void_p)
+        self._logprobs = logprobs
+        self._after_sampling = after_sampling
+        self._bias = _bias(settings, vocabulary)
+
+        stages = active_stages(settings)
+        memory = {"penalties": settings.repeat_last_n, "dry": settings.dry_penalty_last_n}
+        self._recent: deque[int] = deque(maxlen=max((memory.get(stage, 0) for stage in stages), default=0))
+        # Penalties touch only recent tokens, so top-k after them can be decided from few candidates.
+        first_filter = next((stage for stage in stages if stage not in memory), None)
+        self._top_k = settings.top_k if first_filter == "top_k" else 0
+        for token in prompt[max(0, len(prompt) - (self._recent.maxlen or 0)) :]:
+            if token >= 0:
+                self._note(token)
+
+    def sample(self, logits: Floats) -> list[Pick]:
+        allowed = logits
+        if self._bias:
+            allowed = logits.copy()
+            allowed[self._bias[0]] += self._bias[1]
+        ids = self._shortlist(allowed)
+        if len(ids) == 0:
+            raise SamplingError("no token is left to choose: logit_bias or ignore_eos bans them all")
+        table = np.zeros(len(ids), _CANDIDATE)
+        table["id"], table["logit"] = ids, allowed[ids]
+        candidates = _Candidates(table.ctypes.data, len(ids), -1, False)
+        _apply(self._chain, candidates)
+        if not 0 <= candidates.selected < len(table):
+            raise SamplingError("the sampler settings left no token to choose")
+        token = int(table["id"][candidates.selected])
+        self._note(token)
+        if self._logprobs is None:
+            return [Pick(token)]
+        if self._after_sampling:
+            return [Pick(token, _survivors(table[: candidates.size], candidates.selected, self._logprobs))]
+        return [Pick(token, rows.read(logits, (token,), self._logprobs))]
+
+    def _shortlist(self, logits: Floats) -> NDArray[np.intp]:
+        if not self._top_k:
+            return np.flatnonzero(logits > -np.inf)
+        if not self._recent:
+            return rows.contenders(logits, self._top_k)
+        recent = np.unique(np.array(self._recent, np.intp))
+        ids = np.union1d(rows.contenders(logits, self._top_k + len(recent)), recent)
+        return ids[logits[ids] > -np.inf]
+
+    def _note(self, token: int) -> None:
+        self._recent.append(token)
+        _accept(self._chain, token)
+
+
+def _within(length: int, window: int) -> int:
+    return window if length < 0 else min(length, window)
+
+
+def _bias(settings: Sampling, vocabulary: Vocabulary) -> tuple[NDArray[np.intp], Floats] | None:
+    totals: dict[int, float] = {}
+    for token, bias in settings.logit_bias:
+        totals[token] = totals.get(token, 0.0) + bias
+    for token in [*vocabulary.suppressed, *(vocabulary.end_tokens if settings.ignore_eos else ())]:
+        totals[token] = -math.inf
+    return (np.array(list(totals), np.intp), np.array(list(totals.values()), np.float32)) if totals else None
+
+
+def _survivors(table: NDArray[np.void], selected: int, top: int) -> Reading:
+    """The probabilities that the chain drew from."""
+    likeliest = table[np.argsort(-table["p"], kind="stable")[:top]]
+    ranked = [(int(token), math.log(p)) for token, _, p in likeliest.tolist() if p > 0]
+    return Reading([math.log(max(float(table["p"][selected]), 1e-45))], ranked)

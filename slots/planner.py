@@ -1,0 +1,130 @@
+"""Decides what the next step computes. It never calls the engine, and never waits."""
+
+from dataclasses import replace
+
+from slotwise.slots.cache.pool import Pool
+from slotwise.slots.request import ContextShift
+from slotwise.slots.slot import Slot
+from slotwise.slots.step import Span
+
+WORTH_WAITING = 4  # fewer shared tokens than this cost less than the extra step
+HEADROOM = 32  # cells left to each running request when another starts, so that preemption is rare
+CHUNK_BESIDE_STREAMS = 128
+MIN_AFTER_KEEP = 4  # as in llama-server
+
+
+class Planner:
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.limits = pool.limits
+        self.preemptions = 0
+
+    def plan(self, slots: list[Slot]) -> list[tuple[Slot, Span]]:
+        """The spans to compute, given the occupied slots, oldest first."""
+        for slot in slots:
+            job = slot.job
+            if job.goal and job.goal.shift and len(job.tokens) >= self.limits.window:
+                self._shift(slot, job.goal.shift)
+            if slot.running and job.stream.stalled:
+                self._suspend(slot)
+        running = [slot for slot in slots if slot.running]
+        while sum(slot.pending for slot in running) > self.pool.room:
+            self._suspend(running.pop())
+            self.preemptions += 1
+        for slot in slots:
+            if not slot.running and not slot.job.stream.stalled and not self._try_start(slot, running):
+                break  # no one overtakes a request that is waiting for cells
+        return self._fill_batch(running)
+
+    def _suspend(self, slot: Slot) -> None:
+        """Its cells become idle cache, and it resumes from whatever is left of them."""
+        self.pool.vacate(slot.sequence)
+        slot.running = False
+
+    def _shift(self, slot: Slot, shift: ContextShift) -> None:
+        tokens, window = slot.job.tokens, self.limits.window
+        start = tokens.floor(min(shift.keep, window - MIN_AFTER_KEEP))
+        movable = len(tokens) - 1 - start
+        discard = max(min(shift.discard or movable // 2, movable - 1), len(tokens) - window + 1)
+        end = tokens.ceil(start + discard)
+        if slot.running and not self.pool.shift(slot.sequence, start, end):
+            self._suspend(slot)
+        tokens.remove(start, end)
+        slot.job.checkpoints = {length for length in slot.job.checkpoints if length <= start}
+        slot.job.usage.shifts += 1
+
+    def _try_start(self, slot: Slot, running: list[Slot]) -> bool:
+        """Start the job from the longest prefix there is, or will be. False if the pool has no room."""
+        if slot.leader:
+            leader, length = slot.leader
+            if leader.running and len(leader.sequence.cache) < length <= len(leader.job.tokens):
+                return True
+        job = slot.job
+        source, cached = self.pool.longest_prefix(job.tokens, job.request.scope, job.reusable)
+        slot.leader = self._find_leader(slot, running, cached)
+        if slot.leader:
+            return True
+        needed = len(job.tokens) - cached + sum(other.pending for other in running)
+        needed += HEADROOM * sum(other.job.goal is not None for other in running)
+        if source:
+            needed += self.pool.ledger.count_unpinned(source.cells[:cached])
+        if needed > self.pool.room:
+            return False
+        if source:
+            self.pool.fork(source, slot.sequence, cached)
+        slot.sequence.scope = job.request.scope
+        slot.running = True
+        job.start(cached)
+        running.append(slot)
+        return True
+
+    def _find_leader(self, slot: Slot, running: list[Slot], cached: int) -> tuple[Slot, int] | None:
+        """The running slot that is about to compute the most of this job's prefix."""
+        job = slot.job
+        best, longest = None, cached + WORTH_WAITING - 1
+        for other in running:
+            if other.sequence.scope != job.request.scope or other.sequence.shifted_at is not None:
+                continue
+            length = job.tokens.common_prefix(other.job.tokens, job.reusable)
+            if length > max(longest, len(other.sequence.cache)):
+                best, longest = other, length
+        if best is None:
+            return None
+        best.job.checkpoints.add(longest)
+        return best, longest
+
+    def _fill_batch(self, running: list[Slot]) -> list[tuple[Slot, Span]]:
+        """Shortest first, so streams and short prompts never wait behind a long one."""
+        streams = sum(slot.job.prefilled and slot.pending == 1 for slot in running)
+        budget = min(self.limits.batch, streams + CHUNK_BESIDE_STREAMS) if streams else self.limits.batch
+        outputs = self.limits.outputs
+        chosen: list[tuple[Slot, Span]] = []
+        # A slot counts as half as long for each step that passed it over, so that none starves.
+        for slot in sorted(running, key=lambda slot: (slot.pending >> slot.passed_over, slot.sequence.id)):
+            span = self._next_span(slot, budget, outputs) if budget > 0 else None
+            slot.passed_over = 0 if span else slot.passed_over + 1
+            if span:
+                self.pool.grow(slot.sequence, len(span.content))
+                budget -= 0 if span.content.media else len(span.content)
+                outputs -= len(span.probes)
+                chosen.append((slot, span))
+        return chosen
+
+    def _next_span(self, slot: Slot, budget: int, outputs: int) -> Span | None:
+        job, cache = slot.job, slot.sequence.cache
+        start = len(cache)
+        if media := job.tokens.media.get(start):
+            end = start + media.cells  # the engine takes it whole, in batches of its own
+        else:
+            breaks = [*job.tokens.media, *(() if self.limits.rewinds else job.checkpoints)]
+            end = min(len(job.tokens), start + budget, *(at for at in breaks if at > start))
+        probes = [probe for probe in job.next_probes(outputs + 1) if probe.index < end]
+        if len(probes) > outputs:
+            end = probes.pop().index
+        if end == start:
+            return None
+        span = Span(slot.sequence.id, cache.pos_next, job.tokens.slice(start, end))
+        span.probes = [replace(probe, index=probe.index - start) for probe in probes]
+        if end == len(job.tokens) and job.goal and job.goal.max_tokens != 0:
+            span.sampler = job.goal.sampler
+        return span

@@ -1,0 +1,122 @@
+"""What goes into the scheduler, and the events that come out."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slotwise.slots.tokens import TokenCache
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Asks how likely `tokens` are to follow the prompt's cell at `index`, and for the `top` likeliest."""
+
+    index: int
+    tokens: tuple[int, ...]
+    top: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The answer to a probe, as log-probabilities."""
+
+    values: Sequence[float]
+    top: Sequence[tuple[int, float]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Pick:
+    """A token of the reply. It has a reading if the request asked for logprobs."""
+
+    token: int
+    reading: Reading | None = None
+
+
+class SamplingError(Exception):
+    """The request's own settings left no token to choose."""
+
+
+class Sampler(Protocol):
+    """Belongs to one request, and once submitted is used by the engine thread alone."""
+
+    def sample(self, logits: Floats) -> list[Pick]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ContextShift:
+    keep: int
+    discard: int = 0  # 0 is half of what follows the kept part
+
+
+@dataclass(frozen=True, slots=True)
+class Generate:
+    sampler: Sampler
+    pieces: Sequence[bytes]  # the text of each token
+    end_tokens: frozenset[int]
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    shift: ContextShift | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """Evaluate the prompt, answer the request's probes, and finish."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    prompt: TokenCache
+    goal: Generate | Score
+    probes: Sequence[Probe] = ()  # in order of index, at most one to a cell
+    scope: Hashable = None  # prefixes are shared only within one scope
+    reuse_cache: bool = True
+    checkpoints: tuple[int, ...] = ()  # lengths worth keeping when the model's memory cannot rewind
+
+    @property
+    def generates(self) -> bool:
+        return isinstance(self.goal, Generate)
+
+
+@dataclass(slots=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+    prompt_seconds: float = 0.0
+    generation_seconds: float = 0.0
+    shifts: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Prefilled:
+    """The prompt has been evaluated. `index` is the request's place in its submission."""
+
+    index: int
+    usage: Usage
+    readings: Sequence[Reading] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    index: int
+    text: str
+    picks: list[Pick] = field(default_factory=list)
+
+
+FinishReason = Literal["end", "stop", "length", "window"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    index: int
+    reason: FinishReason
+    usage: Usage
+    stop_string: str = ""
+
+
+Event = Prefilled | Output | Finished

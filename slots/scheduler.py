@@ -1,0 +1,153 @@
+"""The loop: admit, plan, run, commit. The event loop owns all slot state; one thread owns the engine."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from slotwise.slots.cache.pool import Pool
+from slotwise.slots.job import Job
+from slotwise.slots.planner import Planner
+from slotwise.slots.request import Request
+from slotwise.slots.slot import Slot
+from slotwise.slots.step import Backend, Span, SpanResult, StepError, StepPlan
+from slotwise.slots.stream import Stream
+
+log = logging.getLogger("slotwise")
+
+
+class PromptTooLong(ValueError):
+    def __init__(self, tokens: int, window: int) -> None:
+        super().__init__(f"the prompt has {tokens} tokens and the window is {window}")
+        self.tokens = tokens
+        self.window = window
+
+
+@dataclass(slots=True)
+class Totals:
+    prompt_tokens: int = 0  # computed, not cached
+    cached_tokens: int = 0
+    prompt_seconds: float = 0.0
+    generated_tokens: int = 0
+    generation_seconds: float = 0.0
+    steps: int = 0
+    spans: int = 0
+    engine_seconds: float = 0.0
+    longest_sequence: int = 0
+    shifts: int = 0
+
+
+class Scheduler:
+    def __init__(self, backend: Backend) -> None:
+        self.limits = backend.limits
+        self.pool = Pool(self.limits)
+        self.planner = Planner(self.pool)
+        self.slots: list[Slot] = []  # the occupied ones, oldest first
+        self.totals = Totals()
+        self._backend = backend
+        # Scoring has lanes of its own, so that it neither waits for a slot nor takes one.
+        self._queues: tuple[deque[Job], deque[Job]] = (deque(), deque())
+        self._vacant = (self.pool.working[: self.limits.slots], self.pool.working[self.limits.slots :])
+        self._wake = asyncio.Event()
+        self._failure: Exception | None = None
+
+    @property
+    def queued(self) -> int:
+        return sum(not job.over for queue in self._queues for job in queue)
+
+    def submit(self, requests: Sequence[Request]) -> Stream:
+        """Queue the requests, or raise before queuing any. Read the stream inside a `with` block."""
+        if self._failure:
+            raise self._failure
+        for request in requests:
+            self._check(request)
+        stream = Stream(len(requests), self._wake.set)
+        for index, request in enumerate(requests):
+            job = Job(request, index, stream, self.limits.window)
+            self._queues[job.goal is None].append(job)
+        self._wake.set()
+        return stream
+
+    def _check(self, request: Request) -> None:
+        length = len(request.prompt)
+        if length == 0:
+            raise ValueError("the prompt is empty")
+        if length + request.generates > self.limits.window:
+            raise PromptTooLong(length, self.limits.window)
+
+    async def run(self) -> None:
+        """Serve until cancelled."""
+        loop = asyncio.get_running_loop()
+        with ThreadPoolExecutor(1, "engine") as engine:
+            try:
+                while True:
+                    self._wake.clear()
+                    self._admit()
+                    chosen = self.planner.plan(self.slots)
+                    if not chosen and not self.pool.operations:
+                        await self._wake.wait()
+                        continue
+                    plan = StepPlan(self.pool.operations, [span for _, span in chosen])
+                    self.pool.operations = []
+                    try:
+                        results = await loop.run_in_executor(engine, self._run_step, plan)
+                    except StepError as error:
+                        self._fail(chosen, error)
+                    else:
+                        self._commit(chosen, results)
+            finally:
+                self._failure = StepError("the scheduler has stopped")
+                for job in [*(slot.job for slot in self.slots), *self._queues[0], *self._queues[1]]:
+                    job.stream.fail(self._failure)
+
+    def _run_step(self, plan: StepPlan) -> list[SpanResult]:
+        started = time.perf_counter()
+        results = self._backend.run(plan)
+        self.totals.engine_seconds += time.perf_counter() - started
+        return results
+
+    def _admit(self) -> None:
+        for slot in [slot for slot in self.slots if slot.job.over]:
+            self._release(slot)
+        for queue, vacant in zip(self._queues, self._vacant, strict=True):
+            while queue and (vacant or queue[0].over):
+                if not (job := queue.popleft()).over:
+                    self.slots.append(Slot(vacant.pop(0), job))
+
+    def _release(self, slot: Slot) -> None:
+        self.pool.vacate(slot.sequence)
+        slot.running = False
+        self.slots.remove(slot)
+        self._vacant[slot.job.goal is None].append(slot.sequence)
+        usage, totals = slot.job.usage, self.totals
+        if slot.job.prefilled:
+            totals.prompt_tokens += usage.prompt_tokens - usage.cached_tokens
+            totals.cached_tokens += usage.cached_tokens
+            totals.prompt_seconds += usage.prompt_seconds
+            totals.generated_tokens += usage.generated_tokens
+            totals.generation_seconds += usage.generation_seconds
+            totals.shifts += usage.shifts
+
+    def _commit(self, chosen: list[tuple[Slot, Span]], results: list[SpanResult]) -> None:
+        self.totals.steps += bool(chosen)
+        self.totals.spans += len(chosen)
+        for (slot, span), result in zip(chosen, results, strict=True):
+            job, cache = slot.job, slot.sequence.cache
+            cache.extend(span.content)
+            self.totals.longest_sequence = max(self.totals.longest_sequence, len(cache))
+            if not self.limits.rewinds and len(cache) in job.checkpoints:
+                self.pool.remember(slot.sequence)
+            job.record(result.readings)
+            if result.error:
+                job.stream.fail(result.error)
+            elif slot.pending == 0:
+                job.advance(result.picks)
+
+    def _fail(self, chosen: list[tuple[Slot, Span]], error: StepError) -> None:
+        log.error("a step failed, and with it %d requests: %s", len(chosen), error)
+        for slot, _ in chosen:
+            self.pool.truncate(slot.sequence, 0)
+            slot.job.stream.fail(error)

@@ -1,0 +1,39 @@
+"""A KV sequence, and the slot that works on one."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from slotwise.slots.job import Job
+from slotwise.slots.tokens import TokenCache
+
+
+@dataclass(slots=True, eq=False)
+class KvSequence:
+    id: int
+    cache: TokenCache = field(default_factory=TokenCache)
+    cells: array[int] = field(default_factory=lambda: array("i"))  # the ledger's name for each cell
+    scope: Hashable = None
+    shifted_at: int | None = None
+
+    @property
+    def exact(self) -> int:
+        """How much of it equals a fresh computation: shifted cells remember what was removed."""
+        return len(self.cache) if self.shifted_at is None else self.shifted_at
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """A job and the sequence it runs in. Prefill, decoding and resuming are all just `pending` work."""
+
+    sequence: KvSequence
+    job: Job
+    running: bool = False  # until then it holds no cells: it is new, waiting or preempted
+    leader: tuple[Slot, int] | None = None  # who is computing this job's prefix, and its length
+    passed_over: int = 0  # steps in a row that had no room for it
+
+    @property
+    def pending(self) -> int:
+        return len(self.job.tokens) - len(self.sequence.cache)

@@ -1,0 +1,69 @@
+"""The reader's end of a submission."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Self
+
+from slotwise.slots.request import Event, Finished
+
+BACKLOG = 256  # unread events at which a submission stops being computed
+
+
+class Stream:
+    """Yields the events of one or more requests, as many at a time as are ready.
+
+    Leaving its `with` block cancels whatever has not finished.
+    """
+
+    def __init__(self, requests: int, notify: Callable[[], None]) -> None:
+        self.closed = False
+        self._unfinished = requests
+        self._notify = notify
+        self._events: list[Event] = []
+        self._error: Exception | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    @property
+    def stalled(self) -> bool:
+        return len(self._events) >= BACKLOG
+
+    def push(self, event: Event) -> None:
+        self._events.append(event)
+        self._unfinished -= isinstance(event, Finished)
+        self._wake_reader()
+
+    def fail(self, error: Exception) -> None:
+        self._error = self._error or error
+        self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self._wake_reader()
+        if self._unfinished:
+            self._notify()
+
+    def _wake_reader(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[Event]:
+        while not self._events:
+            if self._error:
+                raise self._error
+            if self.closed or not self._unfinished:
+                raise StopAsyncIteration
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        if self.stalled:
+            self._notify()
+        events, self._events = self._events, []
+        return events

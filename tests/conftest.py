@@ -1,0 +1,40 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from slotwise.server.models.locate import ModelSource, locate
+from slotwise.slots.llama.model import Model, ModelOptions
+
+ROOT = Path(__file__).parent.parent
+TEST_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model_path():
+    return locate(ModelSource(repo=TEST_REPO)).path
+
+
+@pytest.fixture(scope="session")
+def exact_model_path():
+    """Quantised weights also quantise activations, which turns a last-bit difference into a visible one."""
+    return locate(ModelSource(repo=TEST_REPO, weight_type="f16")).path
+
+
+@pytest.fixture(scope="session")
+def vocabulary(model_path):
+    model = Model(model_path, ModelOptions())
+    yield model.vocabulary
+    model.close()
+
+
+@pytest.fixture(scope="session")
+def engine_source():
+    """llama.cpp's source tree, for its templates, vocabularies and manual."""
+    command = [sys.executable, ROOT / "scripts" / "engine.py", "source"]
+    return Path(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip())

@@ -1,0 +1,163 @@
+"""A backend that models cells, owners and positions, and refuses whatever llama.cpp would."""
+
+import zlib
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from slotwise.slots.request import Generate, Pick, Reading, Request
+from slotwise.slots.step import Fork, Limits, Shift, SpanResult, StepError, Truncate, Unshare
+from slotwise.slots.tokens import TokenCache
+
+VOCABULARY = 26
+PIECES = [bytes([ord("a") + token]) for token in range(VOCABULARY)]
+
+
+def limits(**changes):
+    return replace(Limits(cells=256, window=128, slots=4, lanes=2, sequences=24, batch=32, outputs=8), **changes)
+
+
+def layout(cache, first_position=0):
+    """(content, position) for each cell of a TokenCache. An image's cells share its few positions."""
+    cells, position, index = [], first_position, 0
+    while index < len(cache):
+        if media := cache.media.get(index):
+            cells += [((media.digest, i), position + i % media.positions) for i in range(media.cells)]
+            index, position = index + media.cells, position + media.positions
+        else:
+            cells.append((cache.tokens[index], position))
+            index, position = index + 1, position + 1
+    return cells
+
+
+def fingerprint(cells):
+    """The fake model's whole mind: a number that changes with any cell or position that it can see."""
+    return zlib.crc32(repr(cells).encode()) % 1_000_003
+
+
+class FakeSampler:
+    """Its state moves with every call, so a lost or repeated sample changes the rest of the reply."""
+
+    def __init__(self, seed=0):
+        self.state = seed
+
+    def sample(self, logits):
+        self.state += 1
+        return [Pick((int(logits[0]) + self.state) % VOCABULARY)]
+
+
+class ScriptedSampler:
+    def __init__(self, tokens):
+        self.tokens = iter(tokens)
+
+    def sample(self, logits):
+        return [Pick(next(self.tokens))]
+
+
+def generation(prompt, max_tokens, seed=0, shift=None, **request):
+    prompt = prompt if isinstance(prompt, TokenCache) else TokenCache(prompt)
+    return Request(prompt, Generate(FakeSampler(seed), PIECES, frozenset(), max_tokens, shift=shift), **request)
+
+
+@dataclass(eq=False)
+class Cell:
+    content: object
+    position: int
+    context: int  # the fingerprint of what it attended to when it was computed
+    owners: set = field(default_factory=set)
+
+
+class FakeBackend:
+    def __init__(self, limits):
+        self.limits = limits
+        self.sequences = {id: [] for id in range(limits.sequences)}
+        self.plans = []
+        self.computed = 0
+        self.before_compute = lambda plan: None
+        self.fail_next = False
+
+    @property
+    def used(self):
+        return len({id(cell) for cells in self.sequences.values() for cell in cells})
+
+    def visible(self, sequence):
+        return [(cell.content, cell.position) for cell in self.sequences[sequence]]
+
+    def run(self, plan):
+        self.plans.append(plan)
+        for operation in plan.operations:
+            self._apply(operation)
+            assert self.used <= self.limits.cells
+        self.before_compute(plan)
+        assert len({span.sequence for span in plan.spans}) == len(plan.spans)
+        assert sum(len(span.content) for span in plan.spans if not span.content.media) <= self.limits.batch
+        assert sum(len(span.probes) for span in plan.spans) <= self.limits.outputs
+        results = [self._compute(span) for span in plan.spans]
+        assert self.used <= self.limits.cells, "the pool overflowed"
+        if self.fail_next and plan.spans:
+            self.fail_next = False
+            raise StepError("the fake engine failed")
+        return results
+
+    def _apply(self, operation):
+        match operation:
+            case Fork(source, target, end):
+                assert not self.sequences[target], "a copy does not clear its target"
+                shared = [cell for cell in self.sequences[source] if cell.position < end]
+                assert self.limits.rewinds or shared == self.sequences[source]
+                expected = fingerprint(self.visible(source)[: len(shared)])
+                assert shared[-1].context == expected, "shifted cells were offered as a prefix"
+                self.sequences[target] = shared
+                for cell in shared:
+                    cell.owners.add(target)
+            case Truncate(sequence, start):
+                assert self.limits.rewinds or start == 0
+                self._remove(sequence, start, float("inf"))
+            case Unshare(sequence):
+                copies = [replace(cell, owners={sequence}) for cell in self.sequences[sequence]]
+                self._remove(sequence, 0, float("inf"))
+                self.sequences[sequence] = copies
+            case Shift(sequence, start, end):
+                assert self.limits.can_shift
+                self._remove(sequence, start, end)
+                for cell in self.sequences[sequence]:
+                    if cell.position >= end:
+                        assert cell.owners == {sequence}, "a shift moved another sequence's cell"
+                        cell.position -= end - start
+                        cell.context = None
+
+    def _remove(self, sequence, start, end):
+        for cell in self.sequences[sequence]:
+            if start <= cell.position < end:
+                cell.owners.remove(sequence)
+        self.sequences[sequence] = [cell for cell in self.sequences[sequence] if sequence in cell.owners]
+
+    def _compute(self, span):
+        cells = self.sequences[span.sequence]
+        assert span.sequence < self.limits.slots + self.limits.lanes, "this id cannot be in a batch"
+        assert span.position == max((cell.position for cell in cells), default=-1) + 1
+        assert 0 < len(span.content) <= self.limits.window - len(cells)
+        assert not span.content.media or len(span.content) == span.content.media[0].cells
+        seen = []
+        for content, position in layout(span.content, span.position):
+            seen.append(fingerprint([*self.visible(span.sequence), (content, position)]))
+            cells.append(Cell(content, position, seen[-1], {span.sequence}))
+        self.computed += len(span.content)
+        readings = [Reading([seen[probe.index]]) for probe in span.probes]
+        return SpanResult(readings, span.sampler.sample(np.array(seen[-1:], np.float32)) if span.sampler else [])
+
+
+class InlineExecutor(Executor):
+    """Stands in for the engine thread, so that a seed decides the whole order of events."""
+
+    def __init__(self, *_):
+        pass
+
+    def submit(self, function, *arguments):
+        future = Future()
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future

@@ -1,0 +1,62 @@
+import asyncio
+
+import pytest
+
+from slotwise.slots import scheduler as scheduler_module
+from slotwise.slots.request import Output, Prefilled
+from slotwise.slots.scheduler import Scheduler
+from tests import fakes
+
+
+class Rig:
+    """A running scheduler on the fake backend, whose invariants are checked at every step."""
+
+    def __init__(self, **limits):
+        self.backend = fakes.FakeBackend(fakes.limits(**limits))
+        self.scheduler = Scheduler(self.backend)
+        self.backend.before_compute = self._check
+        self.task = asyncio.create_task(self.scheduler.run())
+
+    def _check(self, plan):
+        pool = self.scheduler.pool
+        known = {sequence.id: sequence for sequence in pool.sequences()}
+        for id, cells in self.backend.sequences.items():
+            assert self.backend.visible(id) == (fakes.layout(known[id].cache) if id in known else [])
+            assert all(known[owner].scope == known[id].scope for cell in cells for owner in cell.owners)
+        booked = sum(len(span.content) for span in plan.spans)
+        assert pool.ledger.size - pool.ledger.free == self.backend.used + booked
+        held = {cell for sequence in pool.working for cell in self.backend.sequences[sequence.id]}
+        assert pool.ledger.pinned == len(held) + booked
+
+    async def finish(self, request):
+        """(tokens, readings, usage) of one request."""
+        with self.scheduler.submit([request]) as stream:
+            return await self.read(stream)
+
+    @staticmethod
+    async def read(stream):
+        events = [event async for batch in stream for event in batch]
+        tokens = [pick.token for event in events if isinstance(event, Output) for pick in event.picks]
+        readings = [r.values[0] for event in events if isinstance(event, Prefilled) for r in event.readings]
+        return tokens, readings, events[-1].usage
+
+    @staticmethod
+    async def ticks(count):
+        for _ in range(count):
+            await asyncio.sleep(0)
+
+
+@pytest.fixture
+async def rig(monkeypatch):
+    monkeypatch.setattr(scheduler_module, "ThreadPoolExecutor", fakes.InlineExecutor)
+    rigs = []
+
+    def start(**limits):
+        rigs.append(Rig(**limits))
+        return rigs[-1]
+
+    yield start
+    for started in rigs:
+        if started.task.done():
+            started.task.result()  # a broken invariant surfaces here
+        started.task.cancel()

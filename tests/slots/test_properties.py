@@ -1,0 +1,95 @@
+"""Under random traffic, every request gets exactly what it would get alone on a cold engine."""
+
+import asyncio
+import random
+from dataclasses import replace
+
+import pytest
+
+from slotwise.slots.request import ContextShift, Probe, Request, Score
+from slotwise.slots.tokens import Media, TokenCache
+from tests import fakes
+
+IMAGES = [Media(b"A", 6, 2), Media(b"B", 6, 2), Media(b"C", 4, 4), Media(b"D", 9, 3)]
+
+
+def alone(request, window):
+    """The reference: no cache, no batches, no slots."""
+    tokens, goal, reply = request.prompt.copy(), request.goal, []
+    readings = [fakes.fingerprint(fakes.layout(tokens)[: probe.index + 1]) for probe in request.probes]
+    sampler = request.generates and fakes.FakeSampler(goal.sampler.state)
+    while sampler and len(reply) < goal.max_tokens:
+        if len(tokens) >= window:
+            if not goal.shift:
+                break
+            start = tokens.floor(min(goal.shift.keep, window - 4))
+            movable = len(tokens) - 1 - start
+            tokens.remove(start, tokens.ceil(start + min(goal.shift.discard or movable // 2, movable - 1)))
+        reply.append(sampler.sample([fakes.fingerprint(fakes.layout(tokens))])[0].token)
+        tokens.tokens.append(reply[-1])
+    return reply, readings
+
+
+def random_prompt(rng, earlier, window):
+    prompt = TokenCache()
+    if earlier and rng.random() < 0.8:
+        base = rng.choice(earlier)
+        prompt = base.slice(0, base.floor(rng.choice([len(base), rng.randint(0, len(base))])))
+    for _ in range(rng.randint(0, 3)):
+        if rng.random() < 0.25:
+            prompt.append_media(rng.choice(IMAGES))
+        prompt.tokens.extend(rng.choices(range(3), k=rng.randint(1, 14)))
+    prompt = prompt.slice(0, prompt.floor(min(len(prompt), window - 2)))
+    prompt.tokens.append(rng.randrange(3))
+    return prompt
+
+
+def random_request(rng, prompt):
+    text = [index for index, token in enumerate(prompt.tokens) if token >= 0]
+    probes = [Probe(index, (0,)) for index in sorted(rng.sample(text, min(len(text), rng.randint(1, 12))))]
+    if rng.random() < 0.2:
+        request = Request(prompt, Score(), probes)
+    else:
+        shift = ContextShift(rng.randint(0, 70), rng.choice([0, 0, 3, 100])) if rng.random() < 0.6 else None
+        request = fakes.generation(prompt, rng.choice([0, 1, 5, 20, 70]), rng.randrange(99), shift)
+        request = replace(request, probes=probes if rng.random() < 0.2 else ())
+    return replace(request, scope=rng.choice("aaab"), reuse_cache=rng.random() < 0.9)
+
+
+@pytest.mark.parametrize("seed", range(120))
+async def test_random_traffic(rig, seed, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr("slotwise.slots.stream.BACKLOG", 8)
+    monkeypatch.setattr("slotwise.slots.planner.HEADROOM", rng.choice([0, 4, 32]))
+    monkeypatch.setattr("slotwise.slots.cache.pool.EVICTION_BLOCK", rng.choice([1, 32]))
+    window, rewinds = rng.choice([32, 64]), rng.random() < 0.75
+    server = rig(
+        window=window,
+        cells=int(window * rng.choice([1, 1.5, 2, 6])),
+        slots=rng.randint(1, 5),
+        sequences=rng.choice([7, 9, 24]),
+        batch=rng.choice([3, 16, 64]),
+        rewinds=rewinds,
+        can_shift=rewinds and rng.random() < 0.8,
+    )
+    prompts = []
+
+    async def client():
+        for _ in range(4):
+            await server.ticks(rng.choice([0, 0, 10, 80]))
+            request = random_request(rng, random_prompt(rng, prompts, window))
+            prompts.append(request.prompt)
+            expected = alone(request, window)
+            with server.scheduler.submit([request]) as stream:
+                await server.ticks(rng.choice([0, 0, rng.randint(1, 120)]))  # a slow reader
+                if rng.random() < 0.15:
+                    continue  # or one that leaves
+                reply, readings, _ = await server.read(stream)
+            assert (reply, readings) == expected
+            prompts.append(request.prompt.copy())
+            prompts[-1].tokens.extend(reply)
+
+    await asyncio.wait_for(asyncio.gather(*(client() for _ in range(6))), 60)
+    await server.ticks(20)
+    assert (server.scheduler.slots, server.scheduler.queued) == ([], 0)
+    assert server.scheduler.pool.ledger.pinned == 0
