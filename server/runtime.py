@@ -4,30 +4,28 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
-from jinja2 import TemplateSyntaxError
-
-from slotwise.server.errors import StartupError
+from slotwise.server.engine_options import context_options, model_options
+from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.parse import sampling_choices
 from slotwise.server.flags.table import Settings
-from slotwise.server.machine import usable_cores
 from slotwise.server.models.locate import ModelSource, locate
-from slotwise.server.prompt.template import CHATML, ChatTemplate
-from slotwise.server.prompt.tokenizer import PromptTokenizer
+from slotwise.server.prompt.loading import load_template
+from slotwise.server.purpose import purpose_of
 from slotwise.slots.llama.backend import LlamaBackend
-from slotwise.slots.llama.context import ContextOptions
-from slotwise.slots.llama.model import Model, ModelOptions
+from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import EngineError, has_gpu
+from slotwise.slots.llama.vision import Projector
 from slotwise.slots.sampling import Sampling
 from slotwise.slots.scheduler import Scheduler
 
 log = logging.getLogger("slotwise")
 T = TypeVar("T")
 
-_DEFAULT_SLOTS = 4
 _PREPARING_THREADS = 2
 _RECOMMENDATIONS = {  # general.sampling.<key> in a GGUF file
     "temp": "temperature",
@@ -53,21 +51,40 @@ class Runtime:
         local = locate(source)
         self.name = settings.aliases[0] if settings.aliases else local.name
         try:
-            self.model = Model(local.path, ModelOptions(settings.gpu_layers))
-            self.backend = LlamaBackend(self.model, _context_options(settings))
+            self.model = Model(local.path, model_options(settings))
+            self.purpose = purpose_of(self.model, settings)
+            options = context_options(settings, self.purpose)
+            self.projector = Projector(Path(settings.mmproj), self.model, options.threads) if settings.mmproj else None
+            self.backend = LlamaBackend(self.model, options, self.projector)
         except EngineError as error:
             raise StartupError(f"cannot load {local.path}: {error}") from None
         self.vocabulary = self.model.vocabulary
         self.limits = self.backend.limits
-        self.template = _chat_template(self.model)
+        self.template = load_template(settings, self.model, self.purpose.generates)
         self.sampling = _default_sampling(settings, self.model)
         if settings.gpu_layers not in (-1, 0) and not has_gpu():
             log.warning("-ngl has no effect: this engine was built without GPU support, or found no GPU")
         if settings.warmup:
             self.backend.warm_up()
-        self.scheduler = Scheduler(self.backend)
+        self.scheduler = Scheduler(self.backend, tuple(scale for _, scale in settings.adapters))
+        self._services: dict[Any, Any] = {}
         self.loaded_at = int(time.time())
         self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "prepare")
+
+    def service(self, kind: Callable[["Runtime"], T]) -> T:
+        """The one `kind(runtime)` of this runtime: a place for a task's caches."""
+        if kind not in self._services:
+            self._services[kind] = kind(self)
+        service: T = self._services[kind]
+        return service
+
+    def adapter_scales(self, chosen: Sequence[tuple[int, float]]) -> tuple[float, ...]:
+        scales = [0.0] * len(self.model.adapters)
+        for id, scale in chosen:
+            if not 0 <= id < len(scales):
+                raise RequestError(f"lora: there is no adapter {id}; {len(scales)} are loaded")
+            scales[id] = scale
+        return tuple(scales)
 
     async def prepare(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run templates, tokenising and the like away from the event loop."""
@@ -77,33 +94,23 @@ class Runtime:
         """Free the model. The scheduler must have stopped."""
         self._preparing.shutdown(cancel_futures=True)
         self.backend.close()
+        if self.projector:
+            self.projector.close()
         self.model.close()
 
 
-def _context_options(settings: Settings) -> ContextOptions:
-    threads, batch_threads = settings.threads, settings.threads_batch or settings.threads
-    return ContextOptions(
-        size=settings.ctx_size,
-        slots=settings.parallel if settings.parallel > 0 else _DEFAULT_SLOTS,
-        shared_window=settings.parallel < 0 or bool(settings.kv_unified),
-        batch=settings.batch_size,
-        micro_batch=settings.ubatch_size,
-        threads=threads if threads > 0 else usable_cores(),
-        batch_threads=batch_threads if batch_threads > 0 else usable_cores(),
-        flash_attention=settings.flash_attn,
-        key_type=settings.cache_type_k,
-        value_type=settings.cache_type_v,
-    )
-
-
-def _chat_template(model: Model) -> ChatTemplate:
-    source = model.metadata.get("tokenizer.chat_template")
-    if not source:
-        log.warning("the model has no chat template, so chat uses ChatML")
+@contextlib.asynccontextmanager
+async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
+    """A loaded model with its scheduler running."""
+    runtime = Runtime(settings)
+    scheduler = asyncio.create_task(runtime.scheduler.run())
     try:
-        return ChatTemplate(source or CHATML, PromptTokenizer(model.vocabulary, source or CHATML))
-    except TemplateSyntaxError as error:
-        raise StartupError(f"the chat template has an error on line {error.lineno}: {error.message}") from None
+        yield runtime
+    finally:
+        scheduler.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await scheduler
+        runtime.close()
 
 
 def _default_sampling(settings: Settings, model: Model) -> Sampling:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from slotwise.slots.request import (
     Finished,
@@ -11,18 +12,21 @@ from slotwise.slots.request import (
     Pick,
     Prefilled,
     Probe,
+    Progress,
     Reading,
     Request,
     Usage,
 )
-from slotwise.slots.stops import ReplyText
+from slotwise.slots.stops import Indentation, ReplyText
 from slotwise.slots.stream import Stream
 
 
 class Job:
-    def __init__(self, request: Request, index: int, stream: Stream, window: int) -> None:
+    def __init__(self, request: Request, index: int, stream: Stream, window: int, adapters: tuple[float, ...]) -> None:
         self.request = request
         self.stream = stream
+        self.adapters = adapters if request.adapters is None else request.adapters
+        self.scope = (request.scope, self.adapters)
         self.goal = request.goal if isinstance(request.goal, Generate) else None
         self.tokens = request.prompt.copy()  # the prompt and then the reply, less what shifts removed
         self.checkpoints = set(request.checkpoints)
@@ -30,10 +34,14 @@ class Job:
         self.prefilled = False
         self.finished = False
         self.started_at: float | None = None
+        self.submitted_at = time.perf_counter()
+        self.encoding = False  # the next media span has gone to the encoder
+        self.encoded: object = None
         self._index = index
         self._window = window
         self._readings: list[Reading] = []
         self._text = ReplyText(self.goal.stop if self.goal else ())
+        self._indentation = Indentation(self.goal.min_indent if self.goal else 0)
 
     @property
     def over(self) -> bool:
@@ -45,7 +53,9 @@ class Job:
         if not self.request.reuse_cache and self.started_at is None:
             return 0
         unread = self.next_probes(1)
-        return self.tokens.floor(unread[0].index if unread else len(self.tokens) - 1)
+        limit = unread[0].index if unread else len(self.tokens) - 1
+        unsplit = self.request.unsplit_from
+        return self.tokens.floor(limit if unsplit is None else min(limit, unsplit))
 
     def next_probes(self, count: int) -> list[Probe]:
         return list(self.request.probes[len(self._readings) : len(self._readings) + count])
@@ -54,9 +64,13 @@ class Job:
         if self.started_at is None:
             self.started_at = time.perf_counter()
             self.usage.cached_tokens = cached
+            self.usage.queue_seconds = self.started_at - self.submitted_at
 
-    def record(self, readings: Sequence[Reading]) -> None:
+    def record(self, readings: Sequence[Reading], computed: int) -> None:
         self._readings += readings
+        if self.request.reports_progress and not self.prefilled and self.started_at is not None:
+            usage = replace(self.usage, prompt_seconds=time.perf_counter() - self.started_at)
+            self.stream.push(Progress(self._index, usage, computed))
 
     def advance(self, picks: list[Pick]) -> None:
         """Every token so far has been computed, and `picks` follow them."""
@@ -84,12 +98,15 @@ class Job:
         ends = pick.token in goal.end_tokens
         self.tokens.tokens.append(pick.token)
         self.usage.generated_tokens += 1
-        self._text.add(pick, b"" if ends else goal.pieces[pick.token])
+        piece = b"" if ends else goal.pieces[pick.token]
+        dedent = self._indentation.first_dedent(piece) if goal.min_indent else None
+        self._text.add(pick, piece[:dedent])
+        late = goal.line_deadline is not None and self.usage.generation_seconds > goal.line_deadline
         if ends:
             return "end"
         if self._text.stop_string is not None:
             return "stop"
-        if self.usage.generated_tokens == goal.max_tokens:
+        if self.usage.generated_tokens == goal.max_tokens or dedent is not None or (late and b"\n" in piece):
             return "length"
         if goal.shift is None and len(self.tokens) >= self._window:
             return "window"

@@ -23,9 +23,9 @@ class Probe:
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """The answer to a probe, as log-probabilities."""
+    """The answer to a probe: log-probabilities or, under Embed, a row of the model's output."""
 
-    values: Sequence[float]
+    values: Sequence[float] | Floats
     top: Sequence[tuple[int, float]] = ()
 
 
@@ -61,6 +61,8 @@ class Generate:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     shift: ContextShift | None = None
+    min_indent: int = 0  # a line that is indented less ends the reply
+    line_deadline: float | None = None  # seconds after which the next line break ends the reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +71,36 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
+class Embed:
+    """Read the model's output vectors, not its logits. Each probe reads the row of its cell."""
+
+    pooled: bool = False  # one reading for the whole prompt
+    leading_rows: int = 0  # readings of the first rows of the last span, where a decision head puts its scores
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    """A number for each cell of the prompt, for a decision model's graph. Such a request runs alone."""
+
+    kind: Literal["order", "group"]
+    values: Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     prompt: TokenCache
-    goal: Generate | Score
+    goal: Generate | Score | Embed
     probes: Sequence[Probe] = ()  # in order of index, at most one to a cell
     scope: Hashable = None  # prefixes are shared only within one scope
     reuse_cache: bool = True
     checkpoints: tuple[int, ...] = ()  # lengths worth keeping when the model's memory cannot rewind
+    unsplit_from: int | None = None  # the cells from here on are computed afresh, in one step
+    marks: Marks | None = None
+    keep: int | None = None  # how much is worth caching afterwards, if not all
+    adapters: tuple[float, ...] | None = None  # a scale for each LoRA adapter, if not the scheduler's
+    slot: int | None = None  # wait for this very slot
+    priority: int = 0  # lower goes first
+    reports_progress: bool = False
 
     @property
     def generates(self) -> bool:
@@ -90,6 +115,19 @@ class Usage:
     prompt_seconds: float = 0.0
     generation_seconds: float = 0.0
     shifts: int = 0
+    slot: int = -1
+    queue_seconds: float = 0.0
+    drafted_tokens: int = 0
+    accepted_drafts: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """Part of the prompt has been evaluated. Sent only to a request that asks for it."""
+
+    index: int
+    usage: Usage
+    done: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,4 +157,4 @@ class Finished:
     stop_string: str = ""
 
 
-Event = Prefilled | Output | Finished
+Event = Progress | Prefilled | Output | Finished

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slotwise.slots.cache.pool import Pool
 from slotwise.slots.job import Job
@@ -15,11 +15,16 @@ from slotwise.slots.request import Request
 from slotwise.slots.slot import Slot
 from slotwise.slots.step import Backend, Span, SpanResult, StepError, StepPlan
 from slotwise.slots.stream import Stream
+from slotwise.slots.tokens import MEDIA, Media
 
 log = logging.getLogger("slotwise")
 
 
-class PromptTooLong(ValueError):
+class Unservable(ValueError):
+    """A request that could never be served."""
+
+
+class PromptTooLong(Unservable):
     def __init__(self, tokens: int, window: int) -> None:
         super().__init__(f"the prompt has {tokens} tokens and the window is {window}")
         self.tokens = tokens
@@ -41,16 +46,18 @@ class Totals:
 
 
 class Scheduler:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, adapters: tuple[float, ...] = ()) -> None:
         self.limits = backend.limits
         self.pool = Pool(self.limits)
         self.planner = Planner(self.pool)
         self.slots: list[Slot] = []  # the occupied ones, oldest first
         self.totals = Totals()
+        self.adapters = adapters  # for requests that name none
         self._backend = backend
         # Scoring has lanes of its own, so that it neither waits for a slot nor takes one.
         self._queues: tuple[deque[Job], deque[Job]] = (deque(), deque())
         self._vacant = (self.pool.working[: self.limits.slots], self.pool.working[self.limits.slots :])
+        self._encoder = ThreadPoolExecutor(1, "encoder")
         self._wake = asyncio.Event()
         self._failure: Exception | None = None
 
@@ -62,11 +69,13 @@ class Scheduler:
         """Queue the requests, or raise before queuing any. Read the stream inside a `with` block."""
         if self._failure:
             raise self._failure
+        if not self.limits.caches:
+            requests = [replace(request, unsplit_from=0) for request in requests]
         for request in requests:
             self._check(request)
         stream = Stream(len(requests), self._wake.set)
         for index, request in enumerate(requests):
-            job = Job(request, index, stream, self.limits.window)
+            job = Job(request, index, stream, self.limits.window, self.adapters)
             self._queues[job.goal is None].append(job)
         self._wake.set()
         return stream
@@ -74,23 +83,34 @@ class Scheduler:
     def _check(self, request: Request) -> None:
         length = len(request.prompt)
         if length == 0:
-            raise ValueError("the prompt is empty")
+            raise Unservable("the prompt is empty")
         if length + request.generates > self.limits.window:
             raise PromptTooLong(length, self.limits.window)
+        if request.unsplit_from is not None:
+            longest = max(self.limits.batch, self.limits.longest_span)
+            if length - request.unsplit_from > longest:
+                raise PromptTooLong(length - request.unsplit_from, longest)
+            if any(start >= request.unsplit_from for start in request.prompt.media):
+                raise Unservable("this model reads its prompt in one pass, which cannot hold an image")
+        if request.prompt.tokens[-1] == MEDIA:
+            raise Unservable("the prompt cannot end with an image")
+        if request.slot is not None and not 0 <= request.slot < self.limits.slots:
+            raise Unservable(f"there is no slot {request.slot}; they go from 0 to {self.limits.slots - 1}")
 
     async def run(self) -> None:
         """Serve until cancelled."""
         loop = asyncio.get_running_loop()
-        with ThreadPoolExecutor(1, "engine") as engine:
+        with ThreadPoolExecutor(1, "engine") as engine, self._encoder:
             try:
                 while True:
                     self._wake.clear()
                     self._admit()
                     chosen = self.planner.plan(self.slots)
+                    self._start_encoding()
                     if not chosen and not self.pool.operations:
                         await self._wake.wait()
                         continue
-                    plan = StepPlan(self.pool.operations, [span for _, span in chosen])
+                    plan = StepPlan(self.pool.operations, [span for _, span in chosen], self.planner.adapters)
                     self.pool.operations = []
                     try:
                         results = await loop.run_in_executor(engine, self._run_step, plan)
@@ -109,6 +129,23 @@ class Scheduler:
         self.totals.engine_seconds += time.perf_counter() - started
         return results
 
+    def _start_encoding(self) -> None:
+        for slot in self.slots:
+            if (media := slot.next_media) and slot.awaits_encoder and not slot.job.encoding:
+                self._encode(slot, media)
+
+    def _encode(self, slot: Slot, media: Media) -> None:
+        def done(future: asyncio.Future[object]) -> None:
+            slot.job.encoding = False
+            if isinstance(error := future.exception(), Exception):
+                slot.job.stream.fail(error)
+            elif slot.next_media == media:  # it may have been preempted meanwhile
+                slot.job.encoded = future.result()
+            self._wake.set()
+
+        slot.job.encoding = True
+        asyncio.get_running_loop().run_in_executor(self._encoder, self._backend.encode, media).add_done_callback(done)
+
     def _admit(self) -> None:
         for slot in [slot for slot in self.slots if slot.job.over]:
             self._release(slot)
@@ -118,7 +155,7 @@ class Scheduler:
                     self.slots.append(Slot(vacant.pop(0), job))
 
     def _release(self, slot: Slot) -> None:
-        self.pool.vacate(slot.sequence)
+        self.pool.vacate(slot.sequence, slot.job.request.keep)
         slot.running = False
         self.slots.remove(slot)
         self._vacant[slot.job.goal is None].append(slot.sequence)
@@ -137,10 +174,11 @@ class Scheduler:
         for (slot, span), result in zip(chosen, results, strict=True):
             job, cache = slot.job, slot.sequence.cache
             cache.extend(span.content)
+            job.encoded = None
             self.totals.longest_sequence = max(self.totals.longest_sequence, len(cache))
             if not self.limits.rewinds and len(cache) in job.checkpoints:
                 self.pool.remember(slot.sequence)
-            job.record(result.readings)
+            job.record(result.readings, len(cache))
             if result.error:
                 job.stream.fail(result.error)
             elif slot.pending == 0:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from slotwise.slots.job import Job
-from slotwise.slots.tokens import TokenCache
+from slotwise.slots.tokens import Media, TokenCache
 
 
 @dataclass(slots=True, eq=False)
@@ -37,3 +37,11 @@ class Slot:
     @property
     def pending(self) -> int:
         return len(self.job.tokens) - len(self.sequence.cache)
+
+    @property
+    def next_media(self) -> Media | None:
+        return self.job.tokens.media.get(len(self.sequence.cache)) if self.running else None
+
+    @property
+    def awaits_encoder(self) -> bool:
+        return self.next_media is not None and self.job.encoded is None

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from slotwise.slots.request import Pick, Probe, Reading, Sampler
-from slotwise.slots.tokens import TokenCache
+from slotwise.slots.request import Embed, Marks, Pick, Probe, Reading, Sampler
+from slotwise.slots.tokens import Media, TokenCache
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +53,16 @@ class Span:
     content: TokenCache
     probes: Sequence[Probe] = ()  # indexed from the start of the span
     sampler: Sampler | None = None  # samples after the last cell
+    embed: Embed | None = None
+    marks: Marks | None = None
+    encoded: object = None  # what the backend made of a media span
 
 
 @dataclass(slots=True)
 class StepPlan:
     operations: list[Operation]
     spans: list[Span]
+    adapters: tuple[float, ...] = ()
 
 
 @dataclass(slots=True)
@@ -83,6 +87,8 @@ class Limits:
     lanes: int  # requests that score at once
     sequences: int  # ids in all; those beyond the slots and lanes hold idle prefixes
     batch: int  # cells in one step
+    longest_span: int = 0  # a span that cannot be split may be this long, in a step of its own
+    caches: bool = True  # a model that reads both ways sees each prompt whole, and leaves nothing to reuse
     outputs: int = 128  # probes in one step, each of which costs a row of logits
     rewinds: bool = True  # whether any prefix of a sequence is usable, or only the whole of it
     can_shift: bool = True
@@ -94,3 +100,6 @@ class Backend(Protocol):
 
     def run(self, plan: StepPlan) -> StepResult:
         """Apply the operations in order, then compute the spans. Called on the engine thread."""
+
+    def encode(self, media: Media) -> object:
+        """Prepare a media span for computing. Called on a thread of its own, beside the steps."""

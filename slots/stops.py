@@ -66,3 +66,23 @@ class ReplyText:
         while self._waiting and (self._waiting[0][0] < self._released or self._released == self._fed):
             picks.append(self._waiting.popleft()[1])
         return self._decoder.decode(data), picks
+
+
+class Indentation:
+    """Watches for a line, after the first, that is indented less than `minimum`."""
+
+    def __init__(self, minimum: int) -> None:
+        self._minimum = minimum
+        self._depth: int | None = None  # None once the line's text has begun
+
+    def first_dedent(self, piece: bytes) -> int | None:
+        for offset, byte in enumerate(piece):
+            if byte == ord("\n"):
+                self._depth = 0
+            elif self._depth is not None and byte in b" \t":
+                self._depth += 1
+            elif self._depth is not None:
+                if self._depth < self._minimum:
+                    return offset
+                self._depth = None
+        return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -91,3 +91,7 @@ class TokenCache:
         self.media = {
             at if at < start else at - (end - start): media for at, media in self.media.items() if not start <= at < end
         }
+
+    def forget_content(self) -> None:
+        """Keep only what identifies each media span: the pixels are large, and the cells exist."""
+        self.media = {start: replace(media, content=None) for start, media in self.media.items()}

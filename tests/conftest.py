@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from slotwise.server.models.locate import ModelSource, locate
 from slotwise.slots.llama.model import Model, ModelOptions
+from tests.tiny_models import write_llama
 
 ROOT = Path(__file__).parent.parent
 TEST_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -24,6 +25,11 @@ def model_path():
 def exact_model_path():
     """Quantised weights also quantise activations, which turns a last-bit difference into a visible one."""
     return locate(ModelSource(repo=TEST_REPO, weight_type="f16")).path
+
+
+@pytest.fixture(scope="session")
+def tiny_model_path(tmp_path_factory):
+    return write_llama(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
 
 
 @pytest.fixture(scope="session")

@@ -100,6 +100,9 @@ class FakeBackend:
             raise StepError("the fake engine failed")
         return results
 
+    def encode(self, media):
+        return media.digest
+
     def _apply(self, operation):
         match operation:
             case Fork(source, target, end):
@@ -139,6 +142,7 @@ class FakeBackend:
         assert span.position == max((cell.position for cell in cells), default=-1) + 1
         assert 0 < len(span.content) <= self.limits.window - len(cells)
         assert not span.content.media or len(span.content) == span.content.media[0].cells
+        assert span.encoded == (span.content.media[0].digest if span.content.media else None)
         seen = []
         for content, position in layout(span.content, span.position):
             seen.append(fingerprint([*self.visible(span.sequence), (content, position)]))

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from slotwise.server.errors import RequestError
+from slotwise.server.tasks.prompts import too_long
+from slotwise.slots.scheduler import PromptTooLong, Unservable
 from slotwise.slots.step import StepError
 
 log = logging.getLogger("slotwise")
@@ -34,6 +36,10 @@ def describe(error: Exception) -> RequestError:
         return RequestError(validation_message(error.errors()))
     if isinstance(error, HTTPException):
         return RequestError(error.detail, error.status_code, _KINDS.get(error.status_code, "invalid_request_error"))
+    if isinstance(error, PromptTooLong):
+        return too_long(error.tokens, error.window)
+    if isinstance(error, Unservable):
+        return RequestError(str(error))
     if isinstance(error, RecursionError):
         return RequestError("the request is nested too deeply")
     if isinstance(error, StepError):

@@ -9,7 +9,6 @@ from pydantic import Field, StrictBool, StrictInt, create_model, model_validator
 from slotwise.server.api.wire import Body, Json
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.generate import Options
-from slotwise.server.tasks.prompts import RawPrompt
 from slotwise.slots.request import Usage
 from slotwise.slots.sampling import INT32_MAX, Sampling
 
@@ -41,15 +40,16 @@ _UNSUPPORTED: Json = {
     "response_format": {"type": "text"},
     "tools": [],
     "functions": [],
-    "lora": [],
-    "id_slot": -1,
-    "n_indent": 0,
-    "t_max_predict_ms": -1,
     "return_progress": False,
     "best_of": 1,
     "suffix": "",
     "audio": None,
 }
+
+
+class AdapterScale(Body):
+    id: int
+    scale: float = Field(0.0, ge=-1e6, le=1e6)
 
 
 class GenerationBody(_SamplerFields):
@@ -68,6 +68,12 @@ class GenerationBody(_SamplerFields):
     n_keep: TokenLimit | None = None
     n_discard: int = Field(0, ge=0, le=INT32_MAX)
     timings_per_token: bool = False
+    n_indent: int = Field(0, ge=0)
+    t_max_predict_ms: int = Field(-1, ge=-1, le=INT32_MAX)
+    lora: list[AdapterScale] | None = None
+    id_slot: int = Field(-1, ge=-1)
+    priority: int = Field(0, ge=-1000, le=1000, description="Lower goes first")
+    cache_salt: str = Field("", description="Cached prefixes are shared only under the same salt")
 
     @model_validator(mode="before")
     @classmethod
@@ -77,7 +83,7 @@ class GenerationBody(_SamplerFields):
                 raise ValueError(f"{name} is not supported")
         return data
 
-    def options(self, logprobs: int | None = None) -> Options:
+    def options(self, owner: str, logprobs: int | None = None) -> Options:
         limits = (self.n_predict, self.max_completion_tokens, self.max_tokens)
         return Options(
             max_tokens=next((limit for limit in limits if limit is not None), None),
@@ -90,6 +96,13 @@ class GenerationBody(_SamplerFields):
             cache_prompt=self.cache_prompt,
             n_keep=self.n_keep,
             n_discard=self.n_discard,
+            n_indent=self.n_indent,
+            t_max_predict_ms=self.t_max_predict_ms,
+            lora=None if self.lora is None else [(adapter.id, adapter.scale) for adapter in self.lora],
+            id_slot=self.id_slot,
+            priority=self.priority,
+            owner=owner,
+            cache_salt=self.cache_salt,
         )
 
     def _biases(self) -> list[tuple[int | str, float]] | None:
@@ -99,7 +112,7 @@ class GenerationBody(_SamplerFields):
         return None if pairs is None else [(key, -math.inf if bias is False else bias) for key, bias in pairs]
 
 
-def split_prompts(value: Prompts) -> list[RawPrompt]:
+def split_prompts(value: Prompts) -> list[list[str | int]]:
     """A list with a token id in it is one prompt in parts. Any other list holds several prompts."""
     if isinstance(value, str):
         return [[value]]

@@ -60,6 +60,14 @@ async def _loaded_runtime(request: Request) -> Runtime:
 Loaded = Annotated[Runtime, Depends(_loaded_runtime)]
 
 
+async def _owner(request: Request) -> str:
+    """Stands for the caller's API key. Nothing cached or stored passes from one owner to another."""
+    return str(request.scope.get("slotwise.owner", ""))
+
+
+Owner = Annotated[str, Depends(_owner)]
+
+
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
 

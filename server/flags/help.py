@@ -6,10 +6,10 @@ from dataclasses import Field, fields
 from typing import Any
 
 from slotwise.server.flags.spec import Flag
-from slotwise.server.flags.table import SECTIONS
+from slotwise.server.flags.table import SECTIONS, Settings
 from slotwise.slots.sampling import Sampling
 
-_USAGE = "usage: slotwise [flags]\n\nServes a language model over HTTP. Flags are spelled as llama-server spells them."
+_USAGE = "usage: slotwise [mode] [flags]\n\nServes a language model. Flags are spelled as llama-server spells them."
 _INDENT = " " * 8
 _MARKDOWN_INTRODUCTION = """\
 # Flags
@@ -21,9 +21,9 @@ its environment variable. When a flag is repeated the last one wins, unless it i
 `LLAMA_ARG_NO_<NAME>` turns off a switch that has a negative form."""
 
 
-def terminal_help() -> str:
-    lines = [_USAGE]
-    for section in SECTIONS:
+def terminal_help(modes: dict[str, str], kind: type[Settings]) -> str:
+    lines = [_USAGE, "\nModes", *(f"  {name:<11}{summary}" for name, summary in modes.items())]
+    for section in SECTIONS if kind is Settings else (kind, *SECTIONS):
         lines.append(f"\n{section.__doc__}")
         for usage, text, env in _rows(section):
             lines.append(f"  {usage}" + (f"  [{env}]" if env else ""))
@@ -41,6 +41,8 @@ def markdown_help() -> str:
 
 def _rows(section: Any) -> Iterator[tuple[str, str, str]]:
     for field in fields(section):
+        if field.name not in section.__annotations__:  # inherited
+            continue
         flag: Flag = field.metadata["flag"]
         usage = f"{', '.join(flag.spellings + flag.negations)} {flag.placeholder}".strip()
         notes = [note for note in (_default(field, flag), "repeatable" if flag.adds else "") if note]

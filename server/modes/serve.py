@@ -32,7 +32,7 @@ class _Server(uvicorn.Server):
         yield
 
 
-def serve(settings: Settings) -> int:
+def main(settings: Settings) -> int:
     sockets = open_sockets(settings.host, settings.port)
     config = uvicorn.Config(
         create_app(settings),

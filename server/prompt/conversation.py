@@ -5,6 +5,23 @@ from typing import Any, Literal
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+# Stands in a message's content for its next image. Like any lone surrogate, it cannot arrive in a request.
+IMAGE_MARK = "\udc01"
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    width: int
+    height: int
+    rgb: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = field(default_factory=dict)  # a JSON schema
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
@@ -21,6 +38,7 @@ class Message:
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,3 +47,8 @@ class Conversation:
     continues: bool = False  # the reply carries on from the last message, which is the assistant's
     add_generation_prompt: bool = True
     variables: dict[str, Any] = field(default_factory=dict)  # for the template
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    named_tool: str = ""  # the one tool that must be called
+    parallel_tool_calls: bool = True
+    thinking: bool | None = None  # None leaves it to the flags

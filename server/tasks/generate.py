@@ -45,6 +45,14 @@ class Options:
     cache_prompt: bool | None = None
     n_keep: int | None = None
     n_discard: int = 0
+    n_indent: int = 0
+    t_max_predict_ms: int = -1
+    return_progress: bool = False
+    lora: Sequence[tuple[int, float]] | None = None  # (id, scale); adapters left out are off
+    id_slot: int = -1
+    priority: int = 0
+    owner: str = ""  # of the API key
+    cache_salt: str = ""
 
 
 @dataclass(slots=True)
@@ -93,7 +101,7 @@ class Generation:
                         readings[event.index] = event.readings
                     elif isinstance(event, Output):
                         outputs[event.index].append(event)
-                    else:
+                    elif isinstance(event, Finished):
                         text = "".join(output.text for output in outputs[event.index])
                         picks = [pick for output in outputs[event.index] for pick in output.picks]
                         replies[event.index] = Reply(event, text, picks, readings[event.index])
@@ -130,12 +138,25 @@ class Generation:
             max_tokens=None if limit < 0 else limit,
             stop=tuple(options.stop) or settings.stop,
             shift=self._shift(prompt) if settings.context_shift else None,
+            min_indent=options.n_indent,
+            line_deadline=options.t_max_predict_ms / 1000 if options.t_max_predict_ms > 0 else None,
         )
         probes = []
         if options.prompt_logprobs:
             probes = [Probe(index, (token,), options.logprobs or 0) for index, token in enumerate(tokens[1:])]
         reuse = settings.cache_prompt if options.cache_prompt is None else options.cache_prompt
-        return Request(prompt.tokens, goal, probes, reuse_cache=reuse)
+        return Request(
+            prompt.tokens,
+            goal,
+            probes,
+            scope=(options.owner, options.cache_salt),
+            reuse_cache=reuse,
+            checkpoints=prompt.checkpoints,
+            adapters=None if options.lora is None else runtime.adapter_scales(options.lora),
+            slot=None if options.id_slot < 0 else options.id_slot,
+            priority=options.priority,
+            reports_progress=options.return_progress,
+        )
 
     def _shift(self, prompt: Prompt) -> ContextShift:
         keep = self.runtime.settings.keep if self.options.n_keep is None else self.options.n_keep

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import Conversation
+from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation, Image
 from slotwise.server.runtime import Runtime
+from slotwise.slots.llama.native import EngineError
 from slotwise.slots.tokens import TokenCache
 
-RawPrompt = Sequence[str | int]  # text and token ids, to be joined
+RawPrompt = Sequence[str | int | Image]  # text, token ids and images, to be joined
 
 # Counting the tokens of an oversized prompt is a courtesy, paid only up to this many bytes.
 _ALWAYS_COUNTED = 1 << 20
@@ -18,6 +19,7 @@ _ALWAYS_COUNTED = 1 << 20
 class Prompt:
     tokens: TokenCache
     preamble: int = 0  # tokens that a context shift keeps unless told otherwise
+    checkpoints: tuple[int, ...] = ()
 
 
 def too_long(tokens: int, window: int, exact: bool = True) -> RequestError:
@@ -44,10 +46,36 @@ def checked_token(runtime: Runtime, token: int, field: str) -> int:
     return token
 
 
+def image_tokens(runtime: Runtime, image: Image) -> TokenCache:
+    if runtime.projector is None:
+        raise RequestError("image input is not supported: start the server with a model's --mmproj")
+    try:
+        return runtime.projector.tokenize(image.width, image.height, image.rgb, runtime.limits.longest_span)
+    except EngineError as error:
+        raise RequestError(f"cannot use an image: {error}") from None
+
+
+def rendered_tokens(runtime: Runtime, text: str, images: Sequence[Image] = (), add_bos: bool = True) -> TokenCache:
+    """Tokens for what a template wrote, with an image at each of its marks."""
+    refuse_if_hopeless(runtime, len(text))
+    first, *rest = text.split(IMAGE_MARK)
+    if len(rest) != len(images):
+        raise RequestError(f"the model's template placed {len(rest)} of the {len(images)} images")
+    tokenizer = runtime.template.tokenizer
+    tokens = TokenCache(tokenizer.tokenize(first, add_bos))
+    for image, after in zip(images, rest, strict=True):
+        tokens.extend(image_tokens(runtime, image))
+        tokens.tokens.extend(tokenizer.tokenize(after, add_bos=False))
+        if len(tokens) > runtime.limits.window:
+            raise too_long(len(tokens), runtime.limits.window, exact=False)
+    return tokens
+
+
 def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
     template = runtime.template
     refuse_if_hopeless(runtime, sum(len(message.content) for message in conversation.messages))
-    tokens = TokenCache(template.tokenizer.tokenize(template.render(conversation)))
+    images = [image for message in conversation.messages for image in message.images]
+    tokens = rendered_tokens(runtime, template.render(conversation), images)
     if not runtime.settings.context_shift:
         return Prompt(tokens)
     preamble = TokenCache(template.tokenizer.tokenize(template.preamble(conversation)))
@@ -57,10 +85,12 @@ def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
 def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:
     """Control-token text counts as control tokens here, and only leading text gets a BOS."""
     refuse_if_hopeless(runtime, sum(len(part) for part in parts if isinstance(part, str)))
-    tokens: list[int] = []
+    tokens = TokenCache()
     for index, part in enumerate(parts):
         if isinstance(part, str):
-            tokens += runtime.vocabulary.tokenize(part, add_special=index == 0, parse_special=True)
+            tokens.tokens.extend(runtime.vocabulary.tokenize(part, add_special=index == 0, parse_special=True))
+        elif isinstance(part, Image):
+            tokens.extend(image_tokens(runtime, part))
         else:
-            tokens.append(checked_token(runtime, part, "prompt"))
-    return Prompt(TokenCache(tokens))
+            tokens.tokens.append(checked_token(runtime, part, "prompt"))
+    return Prompt(tokens)

@@ -46,6 +46,7 @@ class Pool:
     def fork(self, source: KvSequence, target: KvSequence, length: int) -> None:
         target.cache, target.cells = source.cache.slice(0, length), source.cells[:length]
         target.scope = source.scope
+        target.cache.forget_content()
         self.ledger.share(target.cells, pin=self._is_working(target))
         self.operations.append(Fork(source.id, target.id, target.cache.pos_next))
         # Borrowing just the opening of a conversation is no sign that the rest is wanted.
@@ -65,10 +66,10 @@ class Pool:
             del self.idle[sequence.id]
             self._spare_ids.append(sequence.id)
 
-    def remember(self, sequence: KvSequence) -> None:
+    def remember(self, sequence: KvSequence, limit: int | None = None) -> None:
         """Keep a working sequence's exact prefix as an idle sequence, unless one covers it already."""
-        length = sequence.exact
-        if length == 0:
+        length = sequence.exact if limit is None else sequence.cache.floor(min(sequence.exact, limit))
+        if length == 0 or not self.limits.caches or not (self.limits.rewinds or length == len(sequence.cache)):
             return
         for other in [other for other in self.idle.values() if other.scope == sequence.scope]:
             shorter = min(length, len(other.cache))
@@ -88,8 +89,8 @@ class Pool:
             self.idle[kept.id] = kept
             self.fork(sequence, kept, length)
 
-    def vacate(self, sequence: KvSequence) -> None:
-        self.remember(sequence)
+    def vacate(self, sequence: KvSequence, keep: int | None = None) -> None:
+        self.remember(sequence, keep)
         self.truncate(sequence, 0)
 
     def grow(self, sequence: KvSequence, count: int) -> None:

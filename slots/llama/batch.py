@@ -38,6 +38,8 @@ class Batch:
             self._positions[start:end] = self._counting[:length] + span.position
             self._sequences[start:end] = span.sequence
             self._outputs[end - 1] = span.sampler is not None
+            if span.embed:
+                self._outputs[start:end] = 1
             for probe in span.probes:
                 self._outputs[start + probe.index] = 1
             starts.append(start)

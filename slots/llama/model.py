@@ -8,10 +8,13 @@ from typing import Any
 from slotwise.slots.llama.native import EngineError, lib, take_error
 from slotwise.slots.llama.vocabulary import Vocabulary
 
+_WITHOUT_CACHE = ("clef", "t5encoder")  # they read both ways without saying so in their metadata
+
 
 @dataclass(frozen=True, slots=True)
 class ModelOptions:
     gpu_layers: int = -1  # all that the build can offload
+    adapters: tuple[Path, ...] = ()
 
 
 class Model:
@@ -37,7 +40,21 @@ class Model:
         self.weight_type: str = lib.llama_ftype_name(lib.llama_model_ftype(self.handle)).decode()
         self.recurrent = bool(lib.llama_model_is_recurrent(self.handle) or lib.llama_model_is_hybrid(self.handle))
         self.sliding_window: int = lib.llama_model_n_swa(self.handle)
-        self.generates = not (lib.llama_model_has_encoder(self.handle) or lib.llama_model_is_diffusion(self.handle))
+        self.output_width: int = lib.llama_model_n_embd_out(self.handle)
+        self.classes: int = lib.llama_model_n_cls_out(self.handle)
+        self.causal = self.metadata.get(f"{self.architecture}.attention.causal") != "false"
+        self.causal &= self.architecture not in _WITHOUT_CACHE
+        if lib.llama_model_is_diffusion(self.handle) or (
+            lib.llama_model_has_encoder(self.handle) and lib.llama_model_has_decoder(self.handle)
+        ):
+            raise EngineError(f"{self.architecture} is a diffusion or encoder-decoder model, and those are not served")
+        self.adapters = [self._load_adapter(adapter) for adapter in options.adapters]
+
+    def _load_adapter(self, path: Path) -> Any:
+        adapter = lib.llama_adapter_lora_init(self.handle, bytes(path))
+        if not adapter:
+            raise EngineError(f"the adapter {path}: {take_error()}")
+        return adapter
 
     def _read(self, function: Any, index: int) -> str:
         buffer = ctypes.create_string_buffer(function(self.handle, index, None, 0) + 1)

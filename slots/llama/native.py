@@ -52,5 +52,13 @@ lib.llama_log_set(_log_callback, None)
 lib.llama_backend_init()
 
 
+def load_mtmd() -> Any:
+    """The image library, which only a server with a projector pays for."""
+    import llama_cpp.mtmd_cpp as mtmd
+
+    mtmd.mtmd_helper_log_set(_log_callback, ctypes.c_void_p())
+    return mtmd
+
+
 def has_gpu() -> bool:
     return bool(lib.llama_supports_gpu_offload())

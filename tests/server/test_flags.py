@@ -4,11 +4,12 @@ import pytest
 
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.help import markdown_help, terminal_help
-from slotwise.server.flags.parse import FLAGS, parse_settings, sampling_choices
+from slotwise.server.flags.parse import flags_of, parse_settings, sampling_choices
+from slotwise.server.flags.table import Settings
 
 
 def parse(line, **environment):
-    return parse_settings(line.split(), environment)
+    return parse_settings(line.split(), environment, Settings)
 
 
 def test_spellings():
@@ -47,7 +48,7 @@ def test_mistakes_are_named(line, message):
 
 
 def test_the_help_and_the_docs_come_from_the_table():
-    spellings = [spelling for flag in FLAGS.values() for spelling in flag.spellings + flag.negations]
+    spellings = [spelling for flag in flags_of(Settings).values() for spelling in flag.spellings + flag.negations]
     assert len(set(spellings)) == len(spellings)
-    assert set(spellings) <= set(terminal_help().replace(",", " ").split())
+    assert set(spellings) <= set(terminal_help({}, Settings).replace(",", " ").split())
     assert (Path(__file__).parents[2] / "docs" / "flags.md").read_text() == markdown_help() + "\n", "run `make docs`"

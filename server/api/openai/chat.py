@@ -10,11 +10,11 @@ from slotwise.server.api.logprobs import token_entries
 from slotwise.server.api.openai import envelope
 from slotwise.server.api.openai.messages import ChatMessage
 from slotwise.server.api.options import TopCount
-from slotwise.server.api.wire import EventStream, Json, Loaded, json_reply, new_router
+from slotwise.server.api.wire import EventStream, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.errors import RequestError
 from slotwise.server.prompt.conversation import Conversation
 from slotwise.server.tasks import generate
-from slotwise.slots.request import Event, Output, Pick, Prefilled
+from slotwise.slots.request import Event, Output, Pick, Prefilled, Progress
 
 router = new_router("OpenAI")
 
@@ -39,11 +39,13 @@ class ChatBody(envelope.CompletionBody):
 
 @router.post("/v1/chat/completions")
 @router.post("/chat/completions", include_in_schema=False)
-async def chat_completions(body: ChatBody, runtime: Loaded) -> Response:
+async def chat_completions(body: ChatBody, runtime: Loaded, owner: Owner) -> Response:
     if body.top_logprobs and not body.logprobs:
         raise RequestError("top_logprobs needs logprobs to be true")
     conversation = body.conversation(runtime.settings.prefill_assistant)
-    generation = await generate.chat(runtime, conversation, body.options(body.top_logprobs if body.logprobs else None))
+    generation = await generate.chat(
+        runtime, conversation, body.options(owner, body.top_logprobs if body.logprobs else None)
+    )
     echoed = conversation.messages[-1].content if body.echo and conversation.continues else ""
 
     def logprobs(picks: list[Pick]) -> Json | None:
@@ -53,6 +55,8 @@ async def chat_completions(body: ChatBody, runtime: Loaded) -> Response:
         choice: Json = {"index": event.index, "finish_reason": None}
         if isinstance(event, Prefilled):
             yield choice | {"delta": {"role": "assistant", "content": echoed}}
+        elif isinstance(event, Progress):
+            return
         elif not isinstance(event, Output):
             yield choice | {"delta": {}, "finish_reason": envelope.FINISH_REASONS[event.reason]}
         elif generation.options.logprobs is not None:

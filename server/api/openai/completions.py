@@ -9,10 +9,9 @@ from fastapi import Response
 from slotwise.server.api.logprobs import token_entries
 from slotwise.server.api.openai import envelope
 from slotwise.server.api.options import Prompts, TopCount, split_prompts
-from slotwise.server.api.wire import EventStream, Json, Loaded, json_reply, new_router
+from slotwise.server.api.wire import EventStream, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.tasks import generate
-from slotwise.server.tasks.prompts import RawPrompt
-from slotwise.slots.request import Event, Output, Pick, Prefilled, Reading
+from slotwise.slots.request import Event, Output, Pick, Prefilled, Progress, Reading
 
 router = new_router("OpenAI")
 
@@ -26,7 +25,7 @@ class TextBody(envelope.CompletionBody):
 class _Choice:
     """Formats one choice piece by piece, keeping count of where in its text each token starts."""
 
-    def __init__(self, generation: generate.Generation, index: int, echoed: RawPrompt | None) -> None:
+    def __init__(self, generation: generate.Generation, index: int, echoed: Sequence[str | int] | None) -> None:
         self._generation = generation
         self._index = index
         self._echoed = echoed
@@ -77,9 +76,9 @@ def _alternatives(entry: Json) -> dict[str, float] | None:
 
 
 @router.post("/v1/completions")
-async def completions(body: TextBody, runtime: Loaded) -> Response:
+async def completions(body: TextBody, runtime: Loaded, owner: Owner) -> Response:
     prompts = split_prompts(body.prompt)
-    options = body.options(body.logprobs)
+    options = body.options(owner, body.logprobs)
     options = replace(options, prompt_logprobs=body.echo and options.logprobs is not None)
     generation = await generate.complete(runtime, prompts, options)
     choices = [
@@ -92,6 +91,8 @@ async def completions(body: TextBody, runtime: Loaded) -> Response:
         if isinstance(event, Prefilled):
             if body.echo:
                 yield choice.as_json(*choice.echo(event.readings))
+        elif isinstance(event, Progress):
+            return
         elif not isinstance(event, Output):
             yield choice.as_json("", [], event.reason)
         elif event.text or options.logprobs is not None:

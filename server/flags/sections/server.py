@@ -1,0 +1,22 @@
+"""Listening and logging."""
+
+from dataclasses import dataclass
+
+from slotwise.server.flags.spec import comma_list, integer, option, switch
+
+
+# fmt: off
+@dataclass(frozen=True)
+class ServerFlags:
+    """Server"""
+
+    host: tuple[str, ...] = option("--host HOSTS", comma_list, ("127.0.0.1",),
+        "addresses to listen on, or socket paths that end in .sock, separated by commas", "HOST")
+    port: int = option("--port N", integer(0, 65535), 9931, "port to listen on; 0 is any free one", "PORT")
+    metrics: bool = switch("--metrics", False, "serve Prometheus metrics at /metrics", "ENDPOINT_METRICS")
+    ui: bool = switch("--ui --webui | --no-ui --no-webui", True, "serve the page at /", "UI")
+    verbosity: int = option("-lv --verbosity --log-verbosity N", integer(0), 3,
+        "1 errors, 2 warnings, 3 information, 4 the engine's warnings, 5 everything", "LOG_VERBOSITY")
+    verbose: bool = switch("-v --verbose --log-verbose", False, "log everything")
+    help: bool = switch("-h --help --usage", False, "show this help and exit")
+    version: bool = switch("--version", False, "show the version and exit")
