@@ -1,0 +1,98 @@
+"""What a decider is asked and what it answers, with the arithmetic that all deciders share."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from slotwise.server.errors import RequestError
+from slotwise.server.prompt.conversation import Image
+from slotwise.server.runtime import Runtime
+from slotwise.slots.request import Prefilled, Reading, Request
+
+Kind = Literal["choice", "score", "noul"]
+
+MAX_LEVELS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """`instructions` and `criteria` are raw JSON values in the client's order, or None if absent."""
+
+    id: str
+    kind: Kind
+    instructions: Any = None
+    criteria: Any = None
+    kind_assumed: bool = False  # the client named no type, which only some models allow
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    state: Any
+    questions: list[Question]
+    images: tuple[Image, ...] = ()
+    scope: Hashable = None
+    priority: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    probabilities: dict[str, float]  # by option key, by level from "0", or for "false" and "true"
+    confidence: float
+    score: float | None = None
+    legend: dict[str, Any] | None = None
+    calibrated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    answers: dict[str, Answer]  # by question id
+    input_tokens: int
+
+
+class Decider(Protocol):
+    async def decide(self, query: Query) -> Verdict: ...
+
+
+def bad_question(question_id: str, field: str, problem: str) -> RequestError:
+    """A 400 that reads like `questions.tone.criteria: must not be empty`."""
+    path = f"questions.{question_id}.{field}".removesuffix(".")
+    return RequestError(f"{path}: {problem}", param=path)
+
+
+def choice_confidence(probabilities: Sequence[float]) -> float:
+    """How far the likeliest option is from chance, towards certainty."""
+    chance = 1 / len(probabilities)
+    return 1.0 if chance == 1 else max(0.0, (max(probabilities) - chance) / (1 - chance))
+
+
+def score_confidence(probabilities: Sequence[float]) -> float:
+    """How tightly the levels gather round the likeliest, against an even spread."""
+    levels = len(probabilities)
+    if levels == 1:
+        return 1.0
+    mode = max(range(levels), key=probabilities.__getitem__)
+    spread = sum(p * abs(level - mode) for level, p in enumerate(probabilities))
+    even_spread = sum(abs(level - (levels - 1) / 2) for level in range(levels)) / levels
+    return max(0.0, 1 - spread / even_spread)
+
+
+def default_answer(question: Question, probabilities: dict[str, float]) -> Answer:
+    """The usual confidence and, for a score question, the mean level and the legend."""
+    values = list(probabilities.values())
+    if question.kind != "score":
+        return Answer(probabilities, choice_confidence(values))
+    mean = sum(level * p for level, p in enumerate(values))
+    return Answer(
+        probabilities, score_confidence(values), mean, dict(zip(probabilities, question.criteria, strict=True))
+    )
+
+
+async def read_all(runtime: Runtime, requests: Sequence[Request]) -> list[Sequence[Reading]]:
+    """The readings of each request. Cancelling this cancels them."""
+    readings: list[Sequence[Reading]] = [()] * len(requests)
+    with runtime.scheduler.submit(requests) as stream:
+        async for events in stream:
+            for event in events:
+                if isinstance(event, Prefilled):
+                    readings[event.index] = event.readings
+    return readings
