@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, StrictInt, create_model, model_validator
 from slotwise.server.api.wire import Body, Json
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.generate import Options
-from slotwise.slots.request import Usage
+from slotwise.slots.request import Progress, Usage
 from slotwise.slots.sampling import INT32_MAX, Sampling
 
 MAX_STOPS = 256
@@ -40,7 +40,6 @@ _UNSUPPORTED: Json = {
     "response_format": {"type": "text"},
     "tools": [],
     "functions": [],
-    "return_progress": False,
     "best_of": 1,
     "suffix": "",
     "audio": None,
@@ -68,6 +67,7 @@ class GenerationBody(_SamplerFields):
     n_keep: TokenLimit | None = None
     n_discard: int = Field(0, ge=0, le=INT32_MAX)
     timings_per_token: bool = False
+    return_progress: bool = False
     n_indent: int = Field(0, ge=0)
     t_max_predict_ms: int = Field(-1, ge=-1, le=INT32_MAX)
     lora: list[AdapterScale] | None = None
@@ -98,6 +98,7 @@ class GenerationBody(_SamplerFields):
             n_discard=self.n_discard,
             n_indent=self.n_indent,
             t_max_predict_ms=self.t_max_predict_ms,
+            return_progress=self.return_progress and self.stream,
             lora=None if self.lora is None else [(adapter.id, adapter.scale) for adapter in self.lora],
             id_slot=self.id_slot,
             priority=self.priority,
@@ -140,6 +141,20 @@ def timings(usage: Usage) -> Json:
         "cache_n": usage.cached_tokens,
         **_rates("prompt", computed, computed, usage.prompt_seconds),
         **_rates("predicted", usage.generated_tokens, steps, usage.generation_seconds),
+        **(
+            {"draft_n": usage.drafted_tokens, "draft_n_accepted": usage.accepted_drafts} if usage.drafted_tokens else {}
+        ),
+    }
+
+
+def prompt_progress(progress: Progress) -> Json:
+    """llama-server's `prompt_progress`."""
+    usage = progress.usage
+    return {
+        "total": usage.prompt_tokens,
+        "cache": usage.cached_tokens,
+        "processed": progress.done,
+        "time_ms": round(1000 * usage.prompt_seconds),
     }
 
 

@@ -8,23 +8,24 @@ from typing import Any
 
 from slotwise.server.errors import RequestError
 from slotwise.server.prompt.conversation import Conversation
+from slotwise.server.prompt.parts import Text
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, checked_token, raw_prompt, too_long
+from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
 from slotwise.slots.llama.sampler import ChainSampler
 from slotwise.slots.request import (
     ContextShift,
-    Event,
     Finished,
     Generate,
     Output,
-    Pick,
     Prefilled,
     Probe,
-    Reading,
     Request,
     SamplingError,
 )
 from slotwise.slots.sampling import Sampling
+
+__all__ = ["Delta", "Event", "Generation", "Options", "Reply", "chat", "complete", "refuse_unless_generating"]
 
 MAX_CHOICES = 1024  # prompts times n
 _LARGEST_BIAS = 1e6
@@ -55,20 +56,21 @@ class Options:
     cache_salt: str = ""
 
 
-@dataclass(slots=True)
-class Reply:
-    """One choice, whole."""
-
-    finished: Finished
-    text: str
-    picks: list[Pick]
-    prompt_readings: Sequence[Reading]
+def refuse_unless_generating(runtime: Runtime) -> None:
+    if runtime.purpose.generates:
+        return
+    if runtime.purpose.decision_type:
+        message = "This model is a decision model without text generation, use /v1/systemone"
+    else:
+        message = "This server does not support text generation: its model serves embeddings or reranking"
+    raise RequestError(message, 501, "not_supported_error")
 
 
 class Generation:
     """Checked requests, `n` for each prompt. Nothing is computed until the events are read."""
 
     def __init__(self, runtime: Runtime, prompts: list[Prompt], options: Options) -> None:
+        refuse_unless_generating(runtime)
         self.runtime = runtime
         self.options = options
         if len(prompts) * options.n > MAX_CHOICES:
@@ -86,25 +88,23 @@ class Generation:
         try:
             with self.runtime.scheduler.submit(self.requests) as stream:
                 async for events in stream:
-                    yield events
+                    yield [Delta(e.index, [Text(e.text)], e.picks) if isinstance(e, Output) else e for e in events]
         except SamplingError as error:
             raise RequestError(str(error)) from None
 
     async def replies(self) -> list[Reply]:
-        readings: dict[int, Sequence[Reading]] = {}
-        outputs: list[list[Output]] = [[] for _ in self.requests]
+        prefills: dict[int, Prefilled] = {}
+        deltas: list[list[Delta]] = [[] for _ in self.requests]
         replies: dict[int, Reply] = {}
         async with aclosing(self.events()) as batches:
             async for events in batches:
                 for event in events:
                     if isinstance(event, Prefilled):
-                        readings[event.index] = event.readings
-                    elif isinstance(event, Output):
-                        outputs[event.index].append(event)
+                        prefills[event.index] = event
+                    elif isinstance(event, Delta):
+                        deltas[event.index].append(event)
                     elif isinstance(event, Finished):
-                        text = "".join(output.text for output in outputs[event.index])
-                        picks = [pick for output in outputs[event.index] for pick in output.picks]
-                        replies[event.index] = Reply(event, text, picks, readings[event.index])
+                        replies[event.index] = whole_reply(prefills[event.index], deltas[event.index], event)
         return [replies[index] for index in range(len(self.requests))]
 
     def _sampling(self) -> Sampling:
@@ -167,8 +167,10 @@ class Generation:
 
 
 async def chat(runtime: Runtime, conversation: Conversation, options: Options) -> Generation:
+    refuse_unless_generating(runtime)
     return await runtime.prepare(lambda: Generation(runtime, [chat_prompt(runtime, conversation)], options))
 
 
 async def complete(runtime: Runtime, prompts: Sequence[RawPrompt], options: Options) -> Generation:
+    refuse_unless_generating(runtime)
     return await runtime.prepare(lambda: Generation(runtime, [raw_prompt(runtime, p) for p in prompts], options))

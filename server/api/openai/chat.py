@@ -14,7 +14,8 @@ from slotwise.server.api.wire import EventStream, Json, Loaded, Owner, json_repl
 from slotwise.server.errors import RequestError
 from slotwise.server.prompt.conversation import Conversation
 from slotwise.server.tasks import generate
-from slotwise.slots.request import Event, Output, Pick, Prefilled, Progress
+from slotwise.server.tasks.replies import Delta, Event
+from slotwise.slots.request import Pick, Prefilled, Progress
 
 router = new_router("OpenAI")
 
@@ -57,7 +58,7 @@ async def chat_completions(body: ChatBody, runtime: Loaded, owner: Owner) -> Res
             yield choice | {"delta": {"role": "assistant", "content": echoed}}
         elif isinstance(event, Progress):
             return
-        elif not isinstance(event, Output):
+        elif not isinstance(event, Delta):
             yield choice | {"delta": {}, "finish_reason": envelope.FINISH_REASONS[event.reason]}
         elif generation.options.logprobs is not None:
             yield choice | {"delta": {"content": event.text}, "logprobs": logprobs(event.picks)}

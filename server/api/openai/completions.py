@@ -11,7 +11,8 @@ from slotwise.server.api.openai import envelope
 from slotwise.server.api.options import Prompts, TopCount, split_prompts
 from slotwise.server.api.wire import EventStream, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.tasks import generate
-from slotwise.slots.request import Event, Output, Pick, Prefilled, Progress, Reading
+from slotwise.server.tasks.replies import Delta, Event
+from slotwise.slots.request import Pick, Prefilled, Progress, Reading
 
 router = new_router("OpenAI")
 
@@ -93,7 +94,7 @@ async def completions(body: TextBody, runtime: Loaded, owner: Owner) -> Response
                 yield choice.as_json(*choice.echo(event.readings))
         elif isinstance(event, Progress):
             return
-        elif not isinstance(event, Output):
+        elif not isinstance(event, Delta):
             yield choice.as_json("", [], event.reason)
         elif event.text or options.logprobs is not None:
             yield choice.as_json(event.text, event.picks)

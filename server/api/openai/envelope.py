@@ -9,7 +9,8 @@ import orjson
 from slotwise.server.api.options import GenerationBody, timings
 from slotwise.server.api.wire import Body, Json, new_id
 from slotwise.server.tasks.generate import Generation
-from slotwise.slots.request import Event, Finished, Prefilled, Usage
+from slotwise.server.tasks.replies import Event
+from slotwise.slots.request import Finished, Prefilled, Usage
 
 FINISH_REASONS = {"end": "stop", "stop": "stop", "length": "length", "window": "length"}
 
