@@ -52,3 +52,4 @@ class Conversation:
     named_tool: str = ""  # the one tool that must be called
     parallel_tool_calls: bool = True
     thinking: bool | None = None  # None leaves it to the flags
+    reasoning_effort: str = ""  # empty leaves it to the flags

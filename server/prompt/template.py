@@ -7,6 +7,8 @@ from typing import Any
 from slotwise.server.errors import RequestError
 from slotwise.server.prompt.conversation import Conversation, Message, ToolCall
 from slotwise.server.prompt.jinja import compile_template
+from slotwise.server.prompt.lark import schema_grammar
+from slotwise.server.prompt.plan import ReplyPlan
 from slotwise.server.prompt.tokenizer import PromptTokenizer
 
 CHATML = (
@@ -24,6 +26,9 @@ class ChatTemplate:
         vocabulary = tokenizer.vocabulary
         self._constants = {"bos_token": vocabulary.text(vocabulary.bos), "eos_token": vocabulary.text(vocabulary.eos)}
         # What a template accepts is learnt by trying it.
+        self.markers: frozenset[str] = frozenset()
+        self.stop_words: tuple[str, ...] = ()
+        self.capabilities: dict[str, bool] = {}
         self._wants_parts = False
         self._has_system_role = True
         self._wants_parts = not self._shows([Message("user", _PROBE)])
@@ -52,6 +57,15 @@ class ChatTemplate:
             return self._template.render(variables) + opening
         except Exception as error:  # a template can raise anything
             raise RequestError(f"the model's chat template refused these messages: {error}") from None
+
+    def reply_plan(
+        self,
+        conversation: Conversation,
+        prompt: str,
+        schema: dict[str, Any] | None = None,
+        reasoning_format: str | None = None,
+    ) -> ReplyPlan:
+        return ReplyPlan(None if schema is None else schema_grammar(schema))
 
     def preamble(self, conversation: Conversation) -> str:
         """The part of the prompt that comes before the first message after the system prompt."""

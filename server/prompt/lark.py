@@ -1,0 +1,17 @@
+"""Pieces of llguidance's Lark grammars."""
+
+import json
+from typing import Any
+
+# One spelling for each separator lets the sampler feed it without asking the model.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+def json_rule(schema: dict[str, Any]) -> str:
+    """The body of a rule for JSON under a schema."""
+    return "%json " + json.dumps({**schema, "x-guidance": _LAYOUT})
+
+
+def schema_grammar(schema: dict[str, Any]) -> str:
+    """A grammar whose whole text is JSON under a schema."""
+    return f"start: {json_rule(schema)}\n"
