@@ -9,6 +9,7 @@ from pathlib import Path
 from slotwise.server.errors import StartupError
 
 _SHARD_NAME = re.compile(r"(.+)-\d{5}-of-(?!00000)(\d{5})\.gguf")
+_PROJECTOR = b"clip"
 _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
 _UINT32, _STRING, _ARRAY = 4, 8, 9
 _SCALAR_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
@@ -35,19 +36,30 @@ def first_shard(path: Path) -> Path:
     for shard in shards:
         if not shard.exists():
             raise StartupError(f"shard {shard} is missing: put all {len(shards)} shards in one folder")
-        _check(shard)
+        if _checked_architecture(shard) == _PROJECTOR:
+            raise StartupError(f"{shard} is a multimodal projector: pass the language model that it belongs to")
     return shards[0]
+
+
+def check_projector(path: Path) -> Path:
+    try:
+        architecture = _checked_architecture(path)
+    except OSError as error:
+        raise StartupError(f"cannot read the projector {path}: {error.strerror}") from None
+    if architecture != _PROJECTOR:
+        raise StartupError(f"{path} is not a projector: pass the model's mmproj file")
+    return path
 
 
 def is_whole(path: Path) -> bool:
     try:
-        first_shard(path)
+        _checked_architecture(path)
     except (StartupError, OSError):
         return False
     return True
 
 
-def _check(path: Path) -> None:
+def _checked_architecture(path: Path) -> bytes:
     size = path.stat().st_size
     if size == 0:
         raise StartupError(f"{path} is empty: download it again")
@@ -65,8 +77,7 @@ def _check(path: Path) -> None:
             raise StartupError(f"{path} has a corrupt header: download it again") from None
     if size < needed:
         raise StartupError(f"{path} is truncated, {size:,} of {needed:,} bytes: download it again")
-    if header.architecture == b"clip":
-        raise StartupError(f"{path} is a multimodal projector: pass the language model that it belongs to")
+    return header.architecture
 
 
 def _advice(path: Path, start: bytes) -> str:

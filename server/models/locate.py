@@ -24,12 +24,14 @@ class ModelSource:
     token: str = ""  # --hf-token
     offline: bool = False
     weight_type: str = "q8_0"
+    projector: bool = True  # also fetch or convert the projector that comes with the model
 
 
 @dataclass(frozen=True)
 class LocalModel:
     path: Path  # the first shard, if split
     name: str  # -m or -hf as typed, which is what llama-server shows
+    projector: Path | None = None
 
 
 def locate(source: ModelSource) -> LocalModel:

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +26,30 @@ class _Chunk:
         weakref.finalize(self, mtmd.mtmd_input_chunk_free, self.handle).atexit = False
 
 
+@dataclass(frozen=True, slots=True)
+class ProjectorOptions:
+    threads: int = 1
+    offload: bool = True
+    flash_attention: str = "auto"
+    min_tokens: int = -1  # for an image; below 1, the projector's own
+    max_tokens: int = -1
+
+
 class Projector:
-    def __init__(self, path: Path, model: Model, threads: int) -> None:
+    def __init__(self, path: Path, model: Model, options: ProjectorOptions) -> None:
+        self.path = path
         self._mtmd = mtmd = load_mtmd()
         self._width = model.width
         params = mtmd.mtmd_context_params_default()
-        params.n_threads, params.print_timings, params.warmup = threads, False, False
+        params.n_threads, params.print_timings, params.warmup = options.threads, False, False
+        params.use_gpu = options.offload
+        params.flash_attn_type = {"off": 0, "on": 1}.get(options.flash_attention, -1)
+        params.image_min_tokens, params.image_max_tokens = options.min_tokens, options.max_tokens
         self._handle = mtmd.mtmd_init_from_file(bytes(path), model.handle, params)
         if not self._handle:
-            raise EngineError(f"the projector {path}: {take_error()}")
+            raise EngineError(take_error())
         if not mtmd.mtmd_support_vision(self._handle):
-            raise EngineError(f"the projector {path} is not for images")
+            raise EngineError("it is not for images")
 
     def tokenize(self, width: int, height: int, rgb: bytes, longest_pass: int) -> TokenCache:
         """The image's spans, with the tokens that the model expects around and between them."""
