@@ -1,35 +1,64 @@
-"""Decodes a span whose cells carry marks for a decision model's graph."""
+"""The engine's calls for decision models: marked cells, labels and marker tokens."""
 
 import ctypes
+from itertools import count, takewhile
 from typing import Any
 
+from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import lib, quick
+from slotwise.slots.llama.vocabulary import Vocabulary
 from slotwise.slots.step import Span
 
-# These come from a staging header that has no C linkage.
+# These come from a staging header that has no C linkage, so a build may lack them.
 _SETTERS = {
     "order": "_Z34llama_batch_ext_set_decision_orderP15llama_batch_exti20llama_decision_order",
     "group": "_Z34llama_batch_ext_set_decision_groupP15llama_batch_extii",
 }
+_LABEL = "_Z26llama_model_decision_labelPK11llama_modelj"
 _DECODE = 1
+
+_pointer, _int, _bool = ctypes.c_void_p, ctypes.c_int32, ctypes.c_bool
+_add_token = quick("llama_batch_ext_add_token", _int, _pointer, _int, _int)
+_set_position = quick("llama_batch_ext_set_pos", _bool, _pointer, _int, ctypes.POINTER(_int))
+_set_output = quick("llama_batch_ext_set_output_logits", _bool, _pointer, _int, _bool)
 
 
 def supports_marks(kind: str) -> bool:
     return hasattr(lib._lib, _SETTERS[kind])
 
 
+def decision_labels(model: Model) -> list[str]:
+    """`<architecture>.decision.labels`, which is an array and so is missing from the model's metadata."""
+    if not hasattr(lib._lib, _LABEL):
+        return []
+    label = quick(_LABEL, ctypes.c_char_p, _pointer, ctypes.c_uint32)
+    texts = takewhile(lambda text: text is not None, (label(model.handle, index) for index in count()))
+    return [text.decode(errors="replace") for text in texts]
+
+
+def mask_token(vocabulary: Vocabulary) -> int:
+    return int(lib.llama_vocab_mask(vocabulary.handle))
+
+
+def separator_token(vocabulary: Vocabulary) -> int:
+    return int(lib.llama_vocab_sep(vocabulary.handle))
+
+
 def decode_marked(context: Any, span: Span) -> int:
     assert span.marks
-    set_mark = quick(_SETTERS[span.marks.kind], ctypes.c_bool, ctypes.c_void_p, ctypes.c_int32, ctypes.c_int32)
+    marks = span.marks.values
     wanted = {probe.index for probe in span.probes}
     batch = lib.llama_batch_ext_init(context)
     try:
-        for offset, (token, mark) in enumerate(zip(span.content.tokens, span.marks.values, strict=True)):
-            index = lib.llama_batch_ext_add_token(batch, span.sequence, token)
-            lib.llama_batch_ext_set_pos(batch, index, ctypes.byref(ctypes.c_int32(span.position + offset)))
-            if span.embed or offset in wanted:
-                lib.llama_batch_ext_set_output_logits(batch, index, True)
-            if mark and not set_mark(batch, index, mark):
+        for index, token in enumerate(span.content.tokens):
+            if _add_token(batch, span.sequence, token) != index:
+                return -1
+            _set_position(batch, index, _int(span.position + index))
+            if span.embed or index in wanted:
+                _set_output(batch, index, True)
+        if any(marks):
+            set_mark = quick(_SETTERS[span.marks.kind], _bool, _pointer, _int, _int)
+            if not all(set_mark(batch, index, mark) for index, mark in enumerate(marks) if mark):
                 return -1
         return int(lib.llama_process(context, _DECODE, batch))
     finally:

@@ -1,0 +1,73 @@
+"""Answers queries with a model that was trained to decide."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from slotwise.server.errors import StartupError
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.decide.questions import Query, Verdict, read_all
+from slotwise.server.tasks.decide.trained.admission import admit
+from slotwise.server.tasks.decide.trained.answers import Answerer
+from slotwise.server.tasks.decide.trained.items import Item
+from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet
+from slotwise.server.tasks.decide.trained.readout import Pass, Scores
+from slotwise.server.tasks.decide.trained.table import TYPES
+from slotwise.server.tasks.prompts import too_long
+from slotwise.slots.request import Request
+
+# Between them these differ from any real question as early as a prompt can.
+_DECOYS = (Item("Zq", "noul", "Zq", {"false": None, "true": None}), Item("Xj", "choice", "Xj", {"Xj": None}))
+
+
+class TrainedDecider:
+    def __init__(self, runtime: Runtime) -> None:
+        name = runtime.purpose.decision_type
+        if name not in TYPES:
+            raise StartupError(
+                f'decision models of type "{name}" are not served; these are: {", ".join(sorted(TYPES))}'
+            )
+        readout, self._traits = TYPES[name]
+        self._runtime = runtime
+        self._prompter = Prompter(runtime, self._traits)
+        self._readout = readout(self._prompter)
+        self._answerer = Answerer(runtime.model, self._traits)
+
+    async def decide(self, query: Query) -> Verdict:
+        items, passes = await self._runtime.prepare(self._plan, query)
+        readings = await read_all(self._runtime, [one.request for one in passes])
+        scores = [row for one, read in zip(passes, readings, strict=True) for row in one.scores(read)]
+        asked: dict[str, list[tuple[Item, Scores]]] = defaultdict(list)
+        for item, row in zip(items, scores, strict=True):
+            asked[item.id].append((item, row))
+        answers = {
+            question.id: self._answerer.answer(question, asked[question.id], bool(query.images))
+            for question in query.questions
+        }
+        return Verdict(answers, sum(len(one.request.prompt) for one in passes))
+
+    def _plan(self, query: Query) -> tuple[list[Item], list[Pass]]:
+        limits = self._runtime.limits
+        items = admit(query, self._traits, self._prompter.labels.max_options)
+        sheet = self._prompter.sheet(query, items)
+        passes: list[Pass] = []
+        checkpoints: tuple[int, ...] = ()
+        for one in self._readout.passes(sheet, items):
+            # Refusing at once spares tokenising an oversized state for every other question.
+            if len(one.request.prompt) > limits.window:
+                raise too_long(len(one.request.prompt), limits.window)
+            if not passes and limits.caches and not limits.rewinds:
+                checkpoints = (self._end_of_state(sheet, one.request),)
+            request = replace(one.request, scope=query.scope, priority=query.priority, checkpoints=checkpoints)
+            passes.append(replace(one, request=request))
+        return items, passes
+
+    def _end_of_state(self, sheet: Sheet, request: Request) -> int:
+        """Only the template knows where the state ends, so see where other questions' prompts part from this one."""
+        if self._traits.sees_all_questions:
+            sheet = replace(
+                sheet, variables={key: value for key, value in sheet.variables.items() if key != "questions"}
+            )
+        prompt = request.prompt
+        return min(
+            prompt.common_prefix(one.request.prompt, len(prompt)) for one in self._readout.passes(sheet, _DECOYS)
+        )

@@ -1,0 +1,31 @@
+"""What every way of reading a decision model has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from slotwise.server.tasks.decide.trained.items import Item
+from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet
+from slotwise.slots.request import Reading, Request
+
+Scores = Sequence[float]  # one for each option
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """One prompt, and how its readings become the scores of each item in it."""
+
+    request: Request
+    scores: Callable[[Sequence[Reading]], Sequence[Scores]]
+
+
+class Readout(ABC):
+    """The constructor raises StartupError if the model lacks something that the readout needs."""
+
+    def __init__(self, prompter: Prompter) -> None:
+        self.prompter = prompter
+        self.model = prompter.runtime.model
+
+    @abstractmethod
+    def passes(self, sheet: Sheet, items: Sequence[Item]) -> Iterator[Pass]:
+        """The prompts that between them score all the items, in order."""
