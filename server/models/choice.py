@@ -22,13 +22,14 @@ class HubRequest:
     repo: str
     quant: str = ""
     file: str = ""
+    projector: bool = True
 
     @classmethod
-    def parse(cls, text: str, file: str = "") -> "HubRequest":
+    def parse(cls, text: str, file: str = "", projector: bool = True) -> "HubRequest":
         parts = _REQUEST.fullmatch(text)
         if not parts or "--" in parts[1] or ".." in parts[1]:
             raise StartupError(f"{text!r} is not a repository name: write -hf OWNER/NAME[:QUANT]")
-        return cls(parts[1], parts[2] or "", file)
+        return cls(parts[1], parts[2] or "", file, projector)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Choice:
 
     files: list[str]
     is_gguf: bool
+    projector: str = ""
+
+    @property
+    def all_files(self) -> list[str]:
+        return [*self.files, self.projector] if self.projector else self.files
 
 
 def choose(request: HubRequest, files: Collection[str]) -> Choice:
@@ -85,4 +91,18 @@ def _gguf(request: HubRequest, name: str, files: Collection[str]) -> Choice:
     for shard in shards:
         if shard not in files:
             raise StartupError(f"{request.repo} lacks the shard {shard}: pick another quant")
-    return Choice(shards, is_gguf=True)
+    return Choice(shards, is_gguf=True, projector=_projector_for(name, files) if request.projector else "")
+
+
+def _projector_for(model: str, files: Collection[str]) -> str:
+    """As in llama-server: from the model's folder or the nearest above it, with the nearest number of bits."""
+    folders = PurePosixPath(model).parents
+    paths = [PurePosixPath(name) for name in sorted(files) if name.endswith(".gguf")]
+    found = [path for path in paths if "mmproj" in path.name.lower() and path.parent in folders]
+    found.sort(key=lambda path: (-len(path.parts), abs(_bits(path.name) - _bits(model))))
+    return str(found[0]) if found else ""
+
+
+def _bits(name: str) -> int:
+    digits = re.search(r"\d+", _quant_of(name))
+    return int(digits[0]) if digits else 0

@@ -12,15 +12,16 @@ from slotwise.server.models.importer.checkpoint import source_files
 _IMPORTER = Path(__file__).with_name("importer")
 
 
-def converted(folder: Path, name: str, weight_type: str) -> Path:
+def converted(folder: Path, name: str, weight_type: str, projector: bool = False) -> Path:
     folder = folder.resolve()
     home = re.sub(r"[^\w.-]", "_", name) + "-" + _digest([bytes(folder)])
-    target = cache_dir() / "converted" / home / f"{weight_type}-{_fingerprint(folder)}.gguf"
+    kind = f"mmproj-{weight_type}" if projector else weight_type
+    target = cache_dir() / "converted" / home / f"{kind}-{_fingerprint(folder)}.gguf"
     if not is_whole(target):
         run_in_child(
             f"the conversion of {name}",
             "slotwise.server.models.importer.convert:convert_once",
-            *(folder, name, weight_type, target),
+            *(folder, name, weight_type, target, projector),
         )
     return target
 

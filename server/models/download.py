@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from huggingface_hub import HfApi, constants
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
 
 from slotwise.server.errors import StartupError
 from slotwise.server.models.choice import HubRequest, choose
-from slotwise.server.models.hub import hub_cache, remember_listing, snapshot
+from slotwise.server.models.hub import Fetched, hub_cache, remember_listing, snapshot
 from slotwise.server.models.importer.checkpoint import weight_names
 
 _LISTING_TIMEOUT_S = 20
@@ -18,7 +17,7 @@ _LISTING_TIMEOUT_S = 20
 log = logging.getLogger("slotwise")
 
 
-def download(request: HubRequest, token: str) -> Path:
+def download(request: HubRequest, token: str) -> Fetched:
     """huggingface_hub moves each file into its cache only once it has its full length."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failure gets one line, from us
     repo, api = request.repo, HfApi(token=token or None, library_name="slotwise")
@@ -35,15 +34,15 @@ def download(request: HubRequest, token: str) -> Path:
                 api.hf_hub_download(repo, name, revision=commit, cache_dir=hub_cache())
 
     log.info("Downloading %s into %s", f"{repo}/{choice.files[0]}" if choice.is_gguf else repo, hub_cache())
-    get(choice.files)
+    get(choice.all_files)
     if choice.is_gguf:
-        return folder / choice.files[0]
+        return Fetched.of(folder, choice)
 
     from slotwise.server.models.importer.architectures import open_model
 
     open_model(folder, repo)  # refuse what cannot be converted before fetching gigabytes of it
     get(weight_names(folder))
-    return folder
+    return Fetched(folder)
 
 
 @contextmanager

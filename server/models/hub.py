@@ -7,19 +7,29 @@ import json
 import logging
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from slotwise.server.errors import StartupError
 from slotwise.server.models.cache import atomically, cache_dir, locked, user_cache_home
 from slotwise.server.models.child import run_in_child
-from slotwise.server.models.choice import PREFERRED_QUANTS, HubRequest, choose, has_quant
-from slotwise.server.models.importer.checkpoint import TOKENIZER, TOKENIZER_CONFIG, weight_names
+from slotwise.server.models.choice import PREFERRED_QUANTS, Choice, HubRequest, choose, has_quant
+from slotwise.server.models.importer.checkpoint import TOKENIZER, TOKENIZER_CONFIG, usual_files, weight_names
 
 log = logging.getLogger("slotwise")
 
 
-def fetch(request: HubRequest, token: str, offline: bool) -> Path:
-    """The first GGUF shard, or the folder of a safetensors checkpoint."""
+@dataclass(frozen=True)
+class Fetched:
+    path: Path  # the first GGUF shard, or the folder of a safetensors checkpoint
+    projector: Path | None = None
+
+    @classmethod
+    def of(cls, folder: Path, gguf: Choice) -> "Fetched":
+        return cls(folder / gguf.files[0], folder / gguf.projector if gguf.projector else None)
+
+
+def fetch(request: HubRequest, token: str, offline: bool) -> Fetched:
     if found := _cached(request, any_quant=False):
         return found
     if offline or os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
@@ -28,13 +38,13 @@ def fetch(request: HubRequest, token: str, offline: bool) -> Path:
         wanted = " ".join(filter(None, (request.repo, request.file or request.quant)))
         raise StartupError(f"{wanted} is not in the cache: start once without --offline or HF_HUB_OFFLINE")
     try:
-        downloaded: Path = run_in_child(
+        downloaded: Fetched = run_in_child(
             f"the download of {request.repo}", "slotwise.server.models.download:download", request, token
         )
     except StartupError as error:
         if not (found := _cached(request, any_quant=True)):
             raise
-        log.warning("Using the cached %s, because %s", found.name, error)
+        log.warning("Using the cached %s, because %s", found.path.name, error)
         return found
     return downloaded
 
@@ -58,7 +68,7 @@ def remember_listing(repo: str, commit: str, files: list[str]) -> None:
         partial.write_text(json.dumps(files))
 
 
-def _cached(request: HubRequest, any_quant: bool) -> Path | None:
+def _cached(request: HubRequest, any_quant: bool) -> Fetched | None:
     for commit in _known_commits(request.repo):
         folder = snapshot(request.repo, commit)
         present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
@@ -68,14 +78,14 @@ def _cached(request: HubRequest, any_quant: bool) -> Path | None:
             if not choice.is_gguf:
                 needed = {*choice.files, *weight_names(folder), TOKENIZER}
                 if not _listing(request.repo, commit):
-                    needed.add(TOKENIZER_CONFIG)  # another tool may have left out the chat template
+                    needed |= {TOKENIZER_CONFIG} if any_quant else usual_files(folder)
                 if needed <= present:
-                    return folder
-            elif present.issuperset(choice.files):
+                    return Fetched(folder)
+            elif present.issuperset(choice.all_files):
                 # With no listing, the hub may hold a quant that we would prefer to this one.
                 named = request.quant or request.file
                 if any_quant or listing or named or has_quant(choice.files[0], PREFERRED_QUANTS[0]):
-                    return folder / choice.files[0]
+                    return Fetched.of(folder, choice)
     return None
 
 

@@ -8,8 +8,9 @@ from slotwise.server.errors import StartupError
 from slotwise.server.models import hub
 from slotwise.server.models.choice import HubRequest
 from slotwise.server.models.converted import converted
-from slotwise.server.models.gguf_file import first_shard
+from slotwise.server.models.gguf_file import check_projector, first_shard
 from slotwise.server.models.importer import WEIGHT_TYPES
+from slotwise.server.models.importer.checkpoint import has_projector
 
 DEFAULT_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -45,7 +46,7 @@ def locate(source: ModelSource) -> LocalModel:
         raise StartupError(f"unknown --weight-type {source.weight_type}: use {', '.join(WEIGHT_TYPES)}")
     try:
         if source.path:
-            return LocalModel(_from_disk(Path(source.path).expanduser(), weight_type), source.path)
+            return _from_disk(source, weight_type)
         return _from_hub(source, weight_type)
     except OSError as error:
         raise StartupError(
@@ -53,12 +54,13 @@ def locate(source: ModelSource) -> LocalModel:
         ) from error
 
 
-def _from_disk(path: Path, weight_type: str) -> Path:
+def _from_disk(source: ModelSource, weight_type: str) -> LocalModel:
+    path = Path(source.path).expanduser()
     if path.is_dir():
-        return converted(path, path.resolve().name, weight_type)
+        return _from_checkpoint(path, path.resolve().name, source.path, weight_type, source.projector)
     if not path.exists():
         raise StartupError(f"{path} does not exist: check the path, or use -hf for a Hugging Face repository")
-    return first_shard(path)
+    return LocalModel(first_shard(path), source.path)
 
 
 def _from_hub(source: ModelSource, weight_type: str) -> LocalModel:
@@ -68,9 +70,16 @@ def _from_hub(source: ModelSource, weight_type: str) -> LocalModel:
             DEFAULT_REPO,
         )
     name = source.repo or DEFAULT_REPO
-    request = HubRequest.parse(name, source.file)
-    path = hub.fetch(request, source.token, source.offline)
-    if path.is_dir():
+    request = HubRequest.parse(name, source.file, source.projector)
+    found = hub.fetch(request, source.token, source.offline)
+    if found.path.is_dir():
         weight_type = request.quant.lower() or weight_type
-        return LocalModel(converted(path, request.repo.rpartition("/")[2], weight_type), name)
-    return LocalModel(first_shard(path), name)
+        return _from_checkpoint(found.path, request.repo.rpartition("/")[2], name, weight_type, source.projector)
+    return LocalModel(first_shard(found.path), name, found.projector and check_projector(found.projector))
+
+
+def _from_checkpoint(folder: Path, title: str, name: str, weight_type: str, projector: bool) -> LocalModel:
+    path = converted(folder, title, weight_type)
+    if projector and has_projector(folder):
+        return LocalModel(path, name, converted(folder, title, weight_type, projector=True))
+    return LocalModel(path, name)

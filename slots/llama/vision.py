@@ -16,6 +16,7 @@ from slotwise.slots.step import Span, StepError
 from slotwise.slots.tokens import Media, TokenCache
 
 _TEXT_CHUNK = 0
+_MOST_ELONGATED = 200  # a thinner image can be scaled to no rows at all
 
 
 class _Chunk:
@@ -54,6 +55,10 @@ class Projector:
     def tokenize(self, width: int, height: int, rgb: bytes, longest_pass: int) -> TokenCache:
         """The image's spans, with the tokens that the model expects around and between them."""
         mtmd = self._mtmd
+        if max(width, height) > _MOST_ELONGATED * min(width, height):
+            raise EngineError(
+                f"it is {width} by {height} pixels, and one side may be at most {_MOST_ELONGATED} times the other"
+            )
         digest = hashlib.sha256(f"{width}x{height}".encode() + rgb).digest()
         marker = mtmd.mtmd_default_marker()
         text = mtmd.mtmd_input_text(marker, len(marker), False, True)
@@ -68,7 +73,9 @@ class Projector:
                 if mtmd.mtmd_input_chunk_get_type(chunk) == _TEXT_CHUNK:
                     count = ctypes.c_size_t()
                     found = mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count))
-                    tokens.tokens.extend(found[: count.value])
+                    if min(marks := found[: count.value], default=0) < 0:
+                        raise EngineError("the model lacks a token that the projector puts around images")
+                    tokens.tokens.extend(marks)
                     continue
                 cells, positions = mtmd.mtmd_input_chunk_get_n_tokens(chunk), mtmd.mtmd_input_chunk_get_n_pos(chunk)
                 if cells > longest_pass and mtmd.mtmd_decode_use_non_causal(self._handle, chunk):

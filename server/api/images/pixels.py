@@ -18,7 +18,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 
 def decode_image(data: bytes) -> Image:
     from PIL import Image as Pillow
-    from PIL import ImageOps
+    from PIL import ImageOps, UnidentifiedImageError
 
     too_large = RequestError(f"an image has more than {MOST_PIXELS:,} pixels: scale it down")
     try:
@@ -31,7 +31,7 @@ def decode_image(data: bytes) -> Image:
         raise
     except Pillow.DecompressionBombError:
         raise too_large from None
-    except Pillow.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise RequestError("an image is not a PNG, JPEG, WebP or GIF file") from None
     except Exception as error:  # the decoders share no narrower base
         raise RequestError(f"an image is damaged: {error}") from None

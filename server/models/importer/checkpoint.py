@@ -13,11 +13,24 @@ TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TEMPLATE = "chat_template.jinja"
 TEMPLATE_JSON = "chat_template.json"
+PREPROCESSOR = "preprocessor_config.json"
+MODULES = "modules.json"  # this and the next are from sentence-transformers
+POOLING = "1_Pooling/config.json"
 INDEX = "model.safetensors.index.json"
 SINGLE_WEIGHTS = "model.safetensors"
 
 # All that the importer reads besides the weights.
-DESCRIPTION_FILES = (CONFIG, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, TEMPLATE_JSON, INDEX)
+DESCRIPTION_FILES = (
+    CONFIG,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    TEMPLATE,
+    TEMPLATE_JSON,
+    PREPROCESSOR,
+    MODULES,
+    POOLING,
+    INDEX,
+)
 
 
 def read_json(path: Path, optional: bool = False) -> Json:
@@ -25,13 +38,32 @@ def read_json(path: Path, optional: bool = False) -> Json:
         if optional:
             return {}
         raise StartupError(f"{path} is missing: get the whole checkpoint, or use a GGUF of this model")
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise StartupError(f"{path} is not valid JSON ({error}): download it again") from None
-    if not isinstance(content, dict):
+    if not isinstance(content := _parse(path), dict):
         raise StartupError(f"{path} does not hold a JSON object: download it again")
     return content
+
+
+def read_json_list(path: Path) -> list[Json]:
+    if not isinstance(content := _parse(path) if path.is_file() else [], list):
+        raise StartupError(f"{path} does not hold a JSON list: download it again")
+    return content
+
+
+def _parse(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise StartupError(f"{path} is not valid JSON ({error}): download it again") from None
+
+
+def has_projector(folder: Path) -> bool:
+    return "vision_config" in read_json(folder / CONFIG)
+
+
+def usual_files(folder: Path) -> set[str]:
+    """Those that such a checkpoint is likely to have, but that another tool may not have downloaded."""
+    is_bert = read_json(folder / CONFIG).get("model_type") == "bert"
+    return {TOKENIZER_CONFIG, *[PREPROCESSOR] * has_projector(folder), *[MODULES, POOLING] * is_bert}
 
 
 def weight_names(folder: Path) -> list[str]:

@@ -31,13 +31,13 @@ _CHUNK_WEIGHTS = 1 << 20
 log = logging.getLogger("slotwise")
 
 
-def convert_once(folder: Path, name: str, weight_type: str, target: Path) -> None:
-    model = open_model(folder, name)
+def convert_once(folder: Path, name: str, weight_type: str, target: Path, projector: bool = False) -> None:
+    model = open_model(folder, name, projector)
     stored = list_tensors(folder / file for file in weight_names(folder))
     with refusing(name):
         tensors = model.tensors(stored)
     general: Metadata = {
-        "general.type": "model",
+        "general.type": "mmproj" if projector else "model",
         "general.name": name,
         "general.file_type": int(gguf.LlamaFileType[_file_type(weight_type)]),
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
@@ -45,10 +45,12 @@ def convert_once(folder: Path, name: str, weight_type: str, target: Path) -> Non
     with locked(target.parent):
         if is_whole(target):  # another process won the race
             return
-        log.info("Converting %s to %s, once, into %s", name, weight_type, target)
+        log.info(
+            "Converting %s to %s, once, into %s", f"the projector of {name}" if projector else name, weight_type, target
+        )
         with atomically(target) as partial:
             _write(partial, model.architecture, general | model.metadata, tensors, weight_type, name)
-        for outdated in set(target.parent.glob(f"{weight_type}-*.gguf")) - {target}:
+        for outdated in set(target.parent.glob(f"{target.stem.rpartition('-')[0]}-*.gguf")) - {target}:
             outdated.unlink()
 
 
@@ -82,7 +84,7 @@ def _file_type(weight_type: str) -> str:
 
 
 def _storage_type(tensor: Tensor, wanted: GgmlType) -> GgmlType:
-    if len(tensor.shape) == 1:  # the engine computes norms and biases in float32
+    if tensor.exact or len(tensor.shape) == 1:  # the engine computes norms and biases in float32
         return GgmlType.F32
     if tensor.sensitive and wanted is GgmlType.Q4_0:
         wanted = GgmlType.Q8_0

@@ -9,6 +9,7 @@ from slotwise.server.models.importer.model import Metadata, Tensor, Unconvertibl
 from slotwise.server.models.importer.rope import Rope
 from slotwise.server.models.importer.safetensors import Array, StoredTensor
 from slotwise.server.models.importer.vocabulary import tokenizer_metadata
+from slotwise.server.models.importer.weights import Shape, Weights
 
 
 class Llama:
@@ -44,18 +45,17 @@ class Llama:
 
     def tensors(self, stored: Mapping[str, StoredTensor]) -> list[Tensor]:
         # Older checkpoints saved the rotary frequencies, which the engine computes.
-        left = {name: tensor for name, tensor in stored.items() if not name.endswith(".inv_freq")}
+        left = Weights({name: tensor for name, tensor in stored.items() if not name.endswith(".inv_freq")})
         separate_output = not self.tied or "lm_head.weight" in left
         tensors = self.rope.tensors()
         for theirs, ours, shape in self._modules(separate_output):
             tensors.append(self._take(left, f"{theirs}.weight", f"{ours}.weight", shape, separate_output))
             if theirs.endswith("_proj") and f"{theirs}.bias" in left:
                 tensors.append(self._take(left, f"{theirs}.bias", f"{ours}.bias", shape[:1], separate_output))
-        if left:
-            raise Unconvertible(f"it has a tensor that Llama does not, {min(left)}")
+        left.finish("Llama")
         return tensors
 
-    def _modules(self, separate_output: bool) -> Iterator[tuple[str, str, tuple[int, ...]]]:
+    def _modules(self, separate_output: bool) -> Iterator[tuple[str, str, Shape]]:
         """The checkpoint's name, the engine's name and the weight's shape."""
         width, ffn = self.width, self.ffn_width
         query, key_value = self.heads * self.head_size, self.kv_heads * self.head_size
@@ -77,18 +77,8 @@ class Llama:
         if separate_output:
             yield "lm_head", "output", (self.vocab_size, width)
 
-    def _take(
-        self,
-        left: dict[str, StoredTensor],
-        theirs: str,
-        ours: str,
-        shape: tuple[int, ...],
-        separate_output: bool,
-    ) -> Tensor:
-        if not (source := left.pop(theirs, None)):
-            raise Unconvertible(f"its weights lack {theirs}")
-        if source.shape != shape:
-            raise Unconvertible(f"{theirs} has shape {source.shape}, but config.json implies {shape}")
+    def _take(self, left: Weights, theirs: str, ours: str, shape: Shape, separate_output: bool) -> Tensor:
+        source = left.take(theirs, shape)
         if ".attn_q." in ours or ".attn_k." in ours:
             return Tensor(ours, shape, partial(_interleave_halves, source, self.head_size))
         makes_logits = ours == ("output.weight" if separate_output else "token_embd.weight")

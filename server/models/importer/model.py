@@ -20,6 +20,7 @@ class Tensor:
     shape: tuple[int, ...]
     read: Callable[[], Array]
     sensitive: bool = False  # never stored in fewer than 8 bits
+    exact: bool = False  # always float32: the engine adds it to activations, or it is too small to matter
 
 
 class Model(Protocol):

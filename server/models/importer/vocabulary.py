@@ -10,21 +10,25 @@ from slotwise.server.models.importer.model import Metadata, Unconvertible
 from slotwise.server.models.importer.pretokenizers import pretokenizer_name, steps
 from slotwise.server.models.importer.special_tokens import chat_templates, special_tokens
 
-_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
+SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 # Fine-tunes often add turn markers without flagging them as special.
 _MARKER = re.compile(r"<[|\uff5c].*[|\uff5c]>|<pad>|<mask>|<unused\d*>")
 
 
-def tokenizer_metadata(folder: Path, config: Json) -> Metadata:
+def read_tokenizer(folder: Path) -> tuple[Json, Json]:
+    """The tokenizer and its settings."""
     if not (folder / TOKENIZER).is_file():
         raise Unconvertible(f"it has no {TOKENIZER}")
-    tokenizer = read_json(folder / TOKENIZER)
-    settings = read_json(folder / TOKENIZER_CONFIG, optional=True)
+    return read_json(folder / TOKENIZER), read_json(folder / TOKENIZER_CONFIG, optional=True)
+
+
+def tokenizer_metadata(folder: Path, config: Json) -> Metadata:
+    tokenizer, settings = read_tokenizer(folder)
     if (kind := tokenizer["model"].get("type", "BPE")) != "BPE":
         raise Unconvertible(f"its tokenizer is {kind}, not BPE")
 
-    tokens, types = _token_table(tokenizer, settings, int(config["vocab_size"]))
+    tokens, types = token_table(tokenizer, settings, int(config["vocab_size"]))
     byte_level = any(step["type"] == "ByteLevel" for step in steps(tokenizer.get("pre_tokenizer")))
     keys = _byte_level(tokenizer) if byte_level else _sentencepiece(tokenizer, settings, tokens, types)
     keys |= {"tokens": tokens, "token_type": [int(kind) for kind in types]}
@@ -34,7 +38,7 @@ def tokenizer_metadata(folder: Path, config: Json) -> Metadata:
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | chat_templates(folder, settings)
 
 
-def _token_table(tokenizer: Json, settings: Json, size: int) -> tuple[list[str], list[TokenType]]:
+def token_table(tokenizer: Json, settings: Json, size: int) -> tuple[list[str], list[TokenType]]:
     """One entry for each row of the embedding, which is often padded beyond the last token."""
     entries = {index: (text, TokenType.NORMAL) for text, index in tokenizer["model"]["vocab"].items()}
     if max(entries) >= size:
@@ -46,7 +50,7 @@ def _token_table(tokenizer: Json, settings: Json, size: int) -> tuple[list[str],
         if token.get("special") or _MARKER.fullmatch(text):
             entries[index] = text, TokenType.CONTROL
         else:  # the engine looks for these in raw text
-            entries[index] = text.replace(_SPACE, " "), TokenType.USER_DEFINED
+            entries[index] = text.replace(SPACE, " "), TokenType.USER_DEFINED
     table = [entries.get(index) or (f"[PAD{index}]", TokenType.UNUSED) for index in range(size)]
     return [text for text, _ in table], [kind for _, kind in table]
 
@@ -91,9 +95,9 @@ def _adds_space_prefix(tokenizer: Json, settings: Json) -> bool:
     for step in steps(tokenizer.get("normalizer")) + steps(tokenizer.get("pre_tokenizer")):
         if step["type"] == "Metaspace":
             prefix |= step.get("prepend_scheme") != "never" and step.get("add_prefix_space", True)
-        elif step == {"type": "Prepend", "prepend": _SPACE}:
+        elif step == {"type": "Prepend", "prepend": SPACE}:
             prefix = True
-        elif step != {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}:
+        elif step != {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}:
             raise Unconvertible(f"its SentencePiece tokenizer has a {step['type']} step that the engine lacks")
     stated = settings.get("add_prefix_space")
     return stated if isinstance(stated, bool) else prefix
