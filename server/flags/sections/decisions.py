@@ -1,9 +1,22 @@
 """Decisions on chat models."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+from slotwise.server.flags.spec import one_of, option
+
+
+def _path(text: str) -> tuple[Path]:
+    return (Path(text),)
 
 
 # fmt: off
 @dataclass(frozen=True)
 class DecisionFlags:
     """Decisions"""
+
+    decision_method: str = option("--decision-method METHOD", one_of("auto", "words", "letters"), "auto",
+        "how a chat model decides: by each option's own words, or by letters in a list; "
+        "auto takes letters from 1.5 billion parameters up", "DECISION_METHOD")
+    calibrations: tuple[Path, ...] = option("--calibration FILE", _path, (),
+        "correct one question's answers with a file from `slotwise calibrate`", "CALIBRATION", adds=True)

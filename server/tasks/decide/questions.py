@@ -12,6 +12,8 @@ from slotwise.slots.request import Prefilled, Reading, Request
 Kind = Literal["choice", "score", "noul"]
 
 MAX_LEVELS = 10
+MAX_QUESTIONS = 1000
+MAX_IMAGES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +44,17 @@ class Answer:
     legend: dict[str, Any] | None = None
     calibrated: bool = False
 
+    @property
+    def likeliest(self) -> str:
+        """A tie goes to the key that sorts first, so that the order of the options decides nothing."""
+        return max(sorted(self.probabilities), key=self.probabilities.__getitem__)
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
     answers: dict[str, Answer]  # by question id
     input_tokens: int
+    cached_tokens: int = 0
 
 
 class Decider(Protocol):
@@ -57,6 +65,11 @@ def bad_question(question_id: str, field: str, problem: str) -> RequestError:
     """A 400 that reads like `questions.tone.criteria: must not be empty`."""
     path = f"questions.{question_id}.{field}".removesuffix(".")
     return RequestError(f"{path}: {problem}", param=path)
+
+
+def check_image_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise RequestError(f"the request has {count} images, and the limit is {MAX_IMAGES}")
 
 
 def choice_confidence(probabilities: Sequence[float]) -> float:
@@ -87,12 +100,12 @@ def default_answer(question: Question, probabilities: dict[str, float]) -> Answe
     )
 
 
-async def read_all(runtime: Runtime, requests: Sequence[Request]) -> list[Sequence[Reading]]:
-    """The readings of each request. Cancelling this cancels them."""
-    readings: list[Sequence[Reading]] = [()] * len(requests)
+async def prefill_all(runtime: Runtime, requests: Sequence[Request]) -> list[Prefilled]:
+    """The readings and usage of each request. Cancelling this cancels them."""
     with runtime.scheduler.submit(requests) as stream:
-        async for events in stream:
-            for event in events:
-                if isinstance(event, Prefilled):
-                    readings[event.index] = event.readings
-    return readings
+        done = [event async for events in stream for event in events if isinstance(event, Prefilled)]
+    return sorted(done, key=lambda event: event.index)
+
+
+async def read_all(runtime: Runtime, requests: Sequence[Request]) -> list[Sequence[Reading]]:
+    return [event.readings for event in await prefill_all(runtime, requests)]

@@ -1,0 +1,127 @@
+"""How likely a chat model finds each way to end an answer. A state is computed once, however many there are."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from slotwise.server.errors import RequestError
+from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation, Image, Message
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.decide.correction import Matrix
+from slotwise.server.tasks.decide.questions import prefill_all
+from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens, too_long
+from slotwise.slots.request import Probe, Request, Score
+
+_QUESTION_GOES_HERE = "ZQXJ"
+_WAVE = 128  # requests queued at once: each holds a copy of the state, and other callers get a turn between waves
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    scope: Hashable
+    adapters: tuple[float, ...]
+    priority: int
+
+
+@dataclass(frozen=True, slots=True)
+class Blank:
+    """A question, and the endings that could fill the blank after "Answer:"."""
+
+    question: str
+    endings: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class _Node:
+    """A token in the tree of endings. Endings that begin alike share their first nodes."""
+
+    following: dict[int, _Node] = field(default_factory=dict)
+    logprob: float = 0.0  # of the whole path to here
+
+
+class Frame:
+    """The prompt on either side of a question. Making one, or a Cloze, runs the tokeniser."""
+
+    def __init__(self, runtime: Runtime, state: str, images: Sequence[Image] = ()) -> None:
+        refuse_if_hopeless(runtime, len(state))
+        asked = Message("user", f"{IMAGE_MARK * len(images)}Text: {state}{_QUESTION_GOES_HERE}", images=tuple(images))
+        conversation = Conversation([asked, Message("assistant", "Answer:")], continues=True, thinking=False)
+        opening, found, self.closing = runtime.template.render(conversation).rpartition(_QUESTION_GOES_HERE)
+        if not found:
+            raise RequestError("the model's chat template leaves out the user's message")
+        self.opening = rendered_tokens(runtime, opening, images)
+
+
+class Cloze:
+    """One blank about one state. `fill` gives it its scores."""
+
+    def __init__(self, runtime: Runtime, frame: Frame, blank: Blank) -> None:
+        refuse_if_hopeless(runtime, len(blank.question) + max(map(len, blank.endings)))
+        tokenizer = runtime.template.tokenizer
+        question = tokenizer.shield(f"\n\nQuestion: {blank.question}", tags=True) + frame.closing
+        endings = [tokenizer.continuation(f" {ending}") for ending in blank.endings]
+        self._opening = frame.opening
+        self._question = tokenizer.tokenize(question, add_bos=False)
+        self.length = len(self._opening) + len(self._question)
+        self.cached = 0
+        if (longest := self.length + max(map(len, endings)) - 1) > runtime.limits.window:
+            raise too_long(longest, runtime.limits.window)
+        self._root = _Node()
+        self._ends = [self._add(ending) for ending in endings]
+
+    @property
+    def scores(self) -> Matrix:
+        """The log-probability of each ending."""
+        return np.array([node.logprob for node in self._ends])
+
+    def _add(self, ending: list[int]) -> _Node:
+        node = self._root
+        for token in ending:
+            node = node.following.setdefault(token, _Node())
+        return node
+
+    def requests(self, caller: Caller) -> Iterator[tuple[Request, list[_Node]]]:
+        """Each follows one branch of the tree, and reads what may follow each node on the way."""
+        branches: list[tuple[list[int], _Node]] = [([], self._root)]
+        while branches:
+            path, node = branches.pop()
+            nodes = [node]
+            while unfinished := [(token, child) for token, child in node.following.items() if child.following]:
+                branches += [([*path, token], child) for token, child in unfinished[1:]]
+                token, node = unfinished[0]
+                path.append(token)
+                nodes.append(node)
+            yield self._request(path, nodes, caller, forked=bool(branches)), nodes
+
+    def _request(self, path: list[int], nodes: list[_Node], caller: Caller, forked: bool) -> Request:
+        prompt = self._opening.copy()
+        prompt.tokens.extend(self._question + path)
+        probes = [Probe(index, tuple(node.following)) for index, node in enumerate(nodes, len(prompt) - len(nodes))]
+        # The state is worth keeping for later; the question only while other branches have yet to fork from it.
+        kept = (len(self._opening), self.length) if forked else (len(self._opening),)
+        return Request(
+            prompt,
+            Score(),
+            probes,
+            caller.scope,
+            checkpoints=kept,
+            keep=kept[-1],
+            adapters=caller.adapters,
+            priority=caller.priority,
+        )
+
+
+async def fill(runtime: Runtime, clozes: Sequence[Cloze], caller: Caller) -> None:
+    pending = ((cloze, *branch) for cloze in clozes for branch in cloze.requests(caller))
+    while wave := list(itertools.islice(pending, _WAVE)):
+        results = await prefill_all(runtime, [request for _, request, _ in wave])
+        for (cloze, request, nodes), result in zip(wave, results, strict=True):
+            if request.probes[0].index < cloze.length:  # the branch that computed the question
+                cloze.cached = result.usage.cached_tokens
+            for node, reading in zip(nodes, result.readings, strict=True):
+                for child, logprob in zip(node.following.values(), reading.values, strict=True):
+                    child.logprob = node.logprob + float(logprob)
