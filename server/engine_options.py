@@ -1,24 +1,81 @@
 """Settings to the options that the engine takes."""
 
+import logging
+from dataclasses import fields
+
 from slotwise.server.flags.table import Settings
 from slotwise.server.machine import usable_cores
+from slotwise.server.models.locate import ModelSource
 from slotwise.server.purpose import Purpose
-from slotwise.slots.llama.context import ContextOptions
-from slotwise.slots.llama.model import ModelOptions
+from slotwise.slots.llama.context import ContextOptions, Rope, longest_window, pool_and_window
+from slotwise.slots.llama.model import Model, ModelOptions
+from slotwise.slots.llama.native import has_gpu
+
+log = logging.getLogger("slotwise")
 
 _DEFAULT_SLOTS = 4
+_EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
+_FEED_FORWARD = r"\.ffn_(up|down|gate)\."
+
+
+def model_source(settings: Settings) -> ModelSource:
+    return ModelSource(
+        settings.model,
+        settings.hf_repo,
+        settings.hf_file,
+        settings.hf_token,
+        settings.offline,
+        settings.weight_type,
+        projector=settings.mmproj_auto and not settings.mmproj,
+    )
 
 
 def model_options(settings: Settings) -> ModelOptions:
-    return ModelOptions(settings.gpu_layers, tuple(path for path, _ in settings.adapters))
+    return ModelOptions(
+        gpu_layers=settings.gpu_layers,
+        adapters=tuple(path for path, _ in settings.adapters),
+        devices=settings.devices,
+        split_mode=settings.split_mode,
+        tensor_split=settings.tensor_split,
+        main_gpu=settings.main_gpu,
+        placements=settings.placements + tuple((pattern, "CPU") for pattern in _kept_in_ram(settings)),
+        overrides=settings.metadata_overrides,
+        load_mode=settings.load_mode or _older_load_mode(settings),
+        lazy_mode=settings.lazy_mode,
+        repack=settings.repack,
+        host_buffers=not settings.no_host,
+        check_tensors=settings.check_tensors,
+        numa=settings.numa,
+    )
+
+
+def _kept_in_ram(settings: Settings) -> list[str]:
+    patterns = [_EXPERTS] if settings.cpu_moe else []
+    for count, tensors in ((settings.cpu_moe_layers, _EXPERTS), (settings.cpu_ffn_layers, _FEED_FORWARD)):
+        if count:
+            patterns.append(rf"blk\.({'|'.join(map(str, range(count)))}){tensors}")
+    return patterns
+
+
+def _older_load_mode(settings: Settings) -> str:
+    if settings.direct_io:
+        return "dio"
+    if settings.mlock:
+        return "mlock" if settings.mmap is False else "mmap+mlock"
+    return {None: "auto", True: "mmap", False: "none"}[settings.mmap]
+
+
+def slot_count(settings: Settings) -> int:
+    return settings.parallel if settings.parallel > 0 else _DEFAULT_SLOTS
 
 
 def context_options(settings: Settings, purpose: Purpose) -> ContextOptions:
     threads, batch_threads = settings.threads, settings.threads_batch or settings.threads
     return ContextOptions(
-        size=settings.ctx_size,
-        slots=settings.parallel if settings.parallel > 0 else _DEFAULT_SLOTS,
+        size=settings.ctx_size or settings.window_limit * slot_count(settings),
+        slots=slot_count(settings),
         shared_window=settings.parallel < 0 or bool(settings.kv_unified),
+        window_limit=settings.window_limit,
         batch=settings.batch_size,
         micro_batch=settings.ubatch_size,
         threads=threads if threads > 0 else usable_cores(),
@@ -29,4 +86,20 @@ def context_options(settings: Settings, purpose: Purpose) -> ContextOptions:
         embeddings=purpose.outputs_vectors,
         pooling=purpose.pooling,
         default_window=purpose.default_window,
+        rope=Rope(**{field.name: getattr(settings, field.name) for field in fields(Rope)}),
+        offload_cache=settings.kv_offload,
+        offload_operations=settings.op_offload,
+        expert_cache=settings.moe_cache_mib << 20,
+        expert_cpu_share=settings.moe_cache_cpu_share,
     )
+
+
+def warn_of_unmet(settings: Settings, model: Model, options: ContextOptions) -> None:
+    """Say which flags ask for more than this engine or this model can give."""
+    if settings.gpu_layers not in (-1, 0) and not has_gpu():
+        log.warning("-ngl has no effect: this engine was built without GPU support, or found no GPU")
+    longest = longest_window(model, options.rope)
+    _, asked = pool_and_window(options, 2**31)
+    if longest < min(asked, options.size):
+        advice = "; --rope-scaling yarn with --rope-scale extends it" if model.rotary else ""
+        log.warning("the window is capped at %d tokens, the model's trained length times its scale%s", longest, advice)

@@ -18,7 +18,8 @@ _MARKDOWN_INTRODUCTION = """\
 
 Flags are spelled as llama-server spells them. `--flag=value` works, and so do underscores for hyphens. A flag overrides
 its environment variable. When a flag is repeated the last one wins, unless it is marked as repeatable.
-`LLAMA_ARG_NO_<NAME>` turns off a switch that has a negative form."""
+`LLAMA_ARG_NO_<NAME>` turns off a switch that has a negative form. llama-server's other flags are in
+[compatibility.md](compatibility.md)."""
 
 
 def terminal_help(modes: dict[str, str], kind: type[Settings]) -> str:
@@ -41,7 +42,7 @@ def markdown_help() -> str:
 
 def _rows(section: Any) -> Iterator[tuple[str, str, str]]:
     for field in fields(section):
-        if field.name not in section.__annotations__:  # inherited
+        if field.name not in section.__annotations__ or "flag" not in field.metadata:
             continue
         flag: Flag = field.metadata["flag"]
         usage = f"{', '.join(flag.spellings + flag.negations)} {flag.placeholder}".strip()

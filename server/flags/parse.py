@@ -1,32 +1,40 @@
 """The command line and the environment, to Settings."""
 
 import difflib
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from slotwise.server.errors import StartupError
-from slotwise.server.flags.spec import Flag, boolean
+from slotwise.server.flags.others import OtherFlag, other_flags
+from slotwise.server.flags.spec import FALSE, Flag, boolean
 from slotwise.server.flags.table import Settings
 from slotwise.slots.sampling import SAMPLING_FIELDS, Sampling
 
 S = TypeVar("S", bound=Settings)
 
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
 
 def flags_of(kind: type[Settings]) -> dict[str, Flag]:
-    return {field.name: field.metadata["flag"] for field in fields(kind)}
+    return {field.name: field.metadata["flag"] for field in fields(kind) if "flag" in field.metadata}
 
 
 def parse_settings(arguments: Sequence[str], environment: Mapping[str, str], kind: type[S]) -> S:
     """`kind` is Settings, or a subclass that adds a mode's own flags."""
     flags = flags_of(kind)
-    settings = kind(**_from_environment(environment, flags) | _from_arguments(list(arguments), flags))
+    ignored: dict[str, str] = {}
+    values = _from_environment(environment, flags, ignored) | _from_arguments(list(arguments), flags, ignored)
+    settings = kind(**values, warnings=tuple(f"{name} has no effect: {why}" for name, why in ignored.items()))
     if settings.parallel == 0:
         raise StartupError("--parallel 0: there must be at least one slot")
     try:
         Sampling().updated(sampling_choices(settings))
     except ValueError as error:
         raise StartupError(str(error)) from None
+    if settings.adapters_start_off:
+        return replace(settings, adapters=tuple((path, 0.0) for path, _ in settings.adapters))
     return settings
 
 
@@ -37,38 +45,64 @@ def sampling_choices(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in chosen.items() if value is not None}
 
 
-def _from_environment(environment: Mapping[str, str], flags: dict[str, Flag]) -> dict[str, Any]:
+def _from_environment(
+    environment: Mapping[str, str], flags: dict[str, Flag], ignored: dict[str, str]
+) -> dict[str, Any]:
     values = {}
     for name, flag in flags.items():
         if flag.env and (text := environment.get(flag.env)):
-            values[name] = _value(flag.env, text, flag.parse or boolean)
-        if flag.env and flag.negations and flag.env.replace("_ARG_", "_ARG_NO_") in environment:
+            values[flag.into or name] = _value(flag.env, text, flag.parse or boolean)
+        if flag.negations and "_ARG_" in flag.env and flag.env.replace("_ARG_", "_ARG_NO_") in environment:
             values[name] = False
+    defined = {flag.env for flag in flags.values()}
+    for other in other_flags():
+        if other.env not in defined and environment.get(other.env, "").lower() not in ("", *FALSE):
+            _set_aside(other.env, other, ignored)
     return values
 
 
-def _from_arguments(arguments: list[str], flags: dict[str, Flag]) -> dict[str, Any]:
+def _from_arguments(arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str]) -> dict[str, Any]:
     names = {spelling: name for name, flag in flags.items() for spelling in flag.spellings + flag.negations}
+    others = {spelling: other for other in other_flags() for spelling in other.spellings}
     values: dict[str, Any] = {}
     while arguments:
         spelling, has_value, text = arguments.pop(0).partition("=")
         if spelling.startswith("--"):
             spelling = spelling.replace("_", "-")
         if spelling not in names:
-            raise StartupError(_unknown(spelling, list(names)))
-        name = names[spelling]
-        flag = flags[name]
+            if spelling not in others:
+                raise StartupError(_unknown(spelling, list(names)))
+            _set_aside(spelling, others[spelling], ignored)
+            if others[spelling].takes_value and not has_value:
+                _take_text(spelling, Flag((), "", placeholder="see llama-server's manual"), arguments)
+            continue
+        flag = flags[names[spelling]]
+        name = flag.into or names[spelling]
         if flag.parse is None:
             on = _value(spelling, text, boolean) if has_value else True
             values[name] = on == (spelling in flag.spellings)
             continue
         if not has_value:
-            if not arguments:
-                raise StartupError(f"{spelling} needs a value: {flag.placeholder}")
-            text = arguments.pop(0)
+            text = _take_text(spelling, flag, arguments)
+        if flag.takes_scale and arguments and _NUMBER.fullmatch(arguments[0]):
+            text += f":{arguments.pop(0)}"
         value = _value(spelling, text, flag.parse)
         values[name] = values.get(name, ()) + value if flag.adds else value
     return values
+
+
+def _take_text(spelling: str, flag: Flag, arguments: list[str]) -> str:
+    if flag.bare and (not arguments or re.match(r"-\D", arguments[0])):
+        return flag.bare
+    if not arguments:
+        raise StartupError(f"{spelling} needs a value: {flag.placeholder}")
+    return arguments.pop(0)
+
+
+def _set_aside(source: str, other: OtherFlag, ignored: dict[str, str]) -> None:
+    if other.refused:
+        raise StartupError(f"{source} is not supported: {other.reason}")
+    ignored[source] = other.reason
 
 
 def _value(source: str, text: str, parse: Callable[[str], Any]) -> Any:

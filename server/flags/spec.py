@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_TRUE = ("1", "on", "true", "enabled")
-_FALSE = ("0", "off", "false", "disabled")
+TRUE = ("1", "on", "true", "enabled")
+FALSE = ("0", "off", "false", "disabled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +20,18 @@ class Flag:
     placeholder: str = ""
     negations: tuple[str, ...] = ()
     adds: bool = False  # repeating it extends a tuple; otherwise the last one wins
+    into: str = ""  # the field of another flag, of which this is a second form
+    bare: str = ""  # the value when none follows
+    takes_scale: bool = False  # "VALUE 0.5" means "VALUE:0.5"
 
 
-def option(usage: str, parse: Callable[[str], Any], default: T, help: str, env: str = "", adds: bool = False) -> T:
-    """A flag that takes a value. `usage` is its spellings and then a placeholder: "-c --ctx-size N"."""
+def option(usage: str, parse: Callable[[str], Any], default: T, help: str, env: str = "", **traits: Any) -> T:
+    """A flag that takes a value. `usage` is its spellings and then a placeholder: "-c --ctx-size N".
+
+    `traits` are further fields of Flag, such as `adds`.
+    """
     *spellings, placeholder = usage.split()
-    flag = Flag(tuple(spellings), help, _variable(env), parse, placeholder, adds=adds)
+    flag = Flag(tuple(spellings), help, _variable(env), parse, placeholder, **traits)
     return field(default=default, metadata={"flag": flag})
 
 
@@ -64,16 +70,22 @@ def number(text: str) -> float:
     return value
 
 
+def positive(text: str) -> float:
+    if not 1e-30 < (value := number(text)) < 1e30:  # the engine holds it, or its inverse, as a float32
+        raise ValueError("expected a number above 0")
+    return value
+
+
 def boolean(text: str) -> bool:
-    if text.lower() not in _TRUE + _FALSE:
+    if text.lower() not in TRUE + FALSE:
         raise ValueError("expected on or off")
-    return text.lower() in _TRUE
+    return text.lower() in TRUE
 
 
 def on_off_auto(text: str) -> str:
     if text.lower() in ("auto", "-1"):
         return "auto"
-    if text.lower() not in _TRUE + _FALSE:
+    if text.lower() not in TRUE + FALSE:
         raise ValueError("expected on, off or auto")
     return "on" if boolean(text) else "off"
 

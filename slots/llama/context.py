@@ -1,6 +1,6 @@
 """Sizes and creates the engine's context."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from slotwise.slots.llama.model import Model
@@ -21,14 +21,29 @@ CACHE_TYPES = {
 }
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
+_ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
 _MAX_SEQUENCES = 256
 _LONGEST_PASS = 8192  # unless -ub asks for more
-_CELL_PADDING = 256
+CELL_PADDING = 256
 _LANES = 32
 _PACKING_LANES = 128  # embedding inputs are short, and a batch should be full
 # A recurrent model allocates its whole state for every sequence, used or not.
 _RECURRENT_LANES = 4
 _RECURRENT_IDLE = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Rope:
+    """The numbers have the engine's names, and None leaves one to the model."""
+
+    rope_scaling: str = ""
+    rope_freq_base: float | None = None
+    rope_freq_scale: float | None = None
+    yarn_orig_ctx: int | None = None
+    yarn_ext_factor: float | None = None
+    yarn_attn_factor: float | None = None
+    yarn_beta_fast: float | None = None
+    yarn_beta_slow: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,22 +61,39 @@ class ContextOptions:
     embeddings: bool = False  # output vectors, not logits
     pooling: str = ""  # the model's own
     default_window: int = 0  # replaces the trained length when `size` is 0
+    window_limit: int = 0
+    rope: Rope = Rope()
+    offload_cache: bool = True
+    offload_operations: bool = True
+    expert_cache: int = 0  # bytes of VRAM for experts that live in RAM
+    expert_cpu_share: float = 0.0
+
+
+def longest_window(model: Model, rope: Rope) -> int:
+    """The trained length, or what scaling makes of it. A model with learned positions has no rows beyond it."""
+    prefix = f"{model.architecture}.rope.scaling"
+    scaling = rope.rope_scaling or model.metadata.get(f"{prefix}.type")
+    if not (model.rotary and rope.rope_freq_scale) or scaling == "none":
+        return model.trained_length
+    unscaled = model.trained_length * lib.llama_model_rope_freq_scale_train(model.handle)
+    original = rope.yarn_orig_ctx or float(model.metadata.get(f"{prefix}.original_context_length", 0)) or unscaled
+    return max(model.trained_length, round(original / rope.rope_freq_scale))
 
 
 def pool_and_window(options: ContextOptions, trained_length: int) -> tuple[int, int]:
     """The pool's cells and a slot's share of them, as llama-server derives them from -c and -np."""
     shares = 1 if options.shared_window else options.slots
     window = _padded(max(1, _padded(options.size or trained_length * shares) // shares))
-    return window * shares, min(window, trained_length)
+    return window * shares, min(window, trained_length, options.window_limit or window)
 
 
 def _padded(cells: int) -> int:
-    return -(-cells // _CELL_PADDING) * _CELL_PADDING
+    return -(-cells // CELL_PADDING) * CELL_PADDING
 
 
 def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
-    longest = model.trained_length if options.size else options.default_window or model.trained_length
-    cells, window = pool_and_window(options, min(longest, model.trained_length))
+    default = min(options.default_window or model.trained_length, model.trained_length)
+    cells, window = pool_and_window(options, longest_window(model, options.rope) if options.size else default)
     lanes = _RECURRENT_LANES if model.recurrent else _PACKING_LANES if options.embeddings else _LANES
     lanes = min(lanes, _MAX_SEQUENCES - options.slots)
     batched = options.slots + lanes
@@ -76,13 +108,23 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     params.n_seq_max = sequences if model.recurrent else batched
     # The engine aborts on a batch size below its number of sequences. Steps still keep to the user's.
     params.n_ubatch = max(micro_batch, params.n_seq_max, min(window, _LONGEST_PASS) if whole else 0)
+    if options.embeddings:  # with mean pooling, the engine aborts unless a pass divides evenly among the sequences
+        params.n_seq_max = 1 << (params.n_seq_max - 1).bit_length()
+        params.n_ubatch = _padded(params.n_ubatch)
     params.n_batch = max(options.batch, params.n_ubatch)
     params.n_threads, params.n_threads_batch = options.threads, options.batch_threads
     params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
     params.type_k, params.type_v = CACHE_TYPES[options.key_type], CACHE_TYPES[options.value_type]
     params.embeddings, params.pooling_type = options.embeddings, _POOLING[options.pooling]
     params.kv_unified = True
+    # A smaller cache for sliding-window layers never recycles a cell that sequences share, so it would fill up.
     params.swa_full = True
+    params.offload_kqv, params.op_offload = options.offload_cache, options.offload_operations
+    params.moe_cache_size, params.moe_cache_cpu_share = options.expert_cache, options.expert_cpu_share
+    params.rope_scaling_type = _ROPE_SCALING[options.rope.rope_scaling]
+    for field in fields(Rope)[1:]:
+        if (value := getattr(options.rope, field.name)) is not None:
+            setattr(params, field.name, value)
     params.no_perf = True
     context = lib.llama_init_from_model(model.handle, params)
     if not context:

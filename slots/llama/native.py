@@ -30,9 +30,12 @@ def quick(name: str, result: Any, *arguments: Any) -> Any:
     return function
 
 
-def take_error() -> str:
-    """The first error that the engine logged since the last call, which is the one that names the cause."""
-    message = _errors[0] if _errors else "the engine gave no reason"
+def take_error(about: str = "") -> str:
+    """The first error that the engine logged since the last call, which is the one that names the cause.
+
+    With `about`, the first that holds that text, or nothing.
+    """
+    message = next((line for line in list(_errors) if about in line), "" if about else "the engine gave no reason")
     _errors.clear()
     return " ".join(message.split())
 
@@ -41,7 +44,7 @@ def _on_log(level: int, text: bytes, _: object) -> None:
     if level == _GGML_CONTINUED:
         return
     line = text.decode(errors="replace").strip()
-    if level == _GGML_ERROR:
+    if level == _GGML_ERROR or "Bad metadata override" in line:  # the engine would carry on without the override
         _errors.append(line)  # reported by whoever made the failing call
     if line:
         log.log(logging.INFO if level in (_GGML_WARNING, _GGML_ERROR) else logging.DEBUG, "%s", line)

@@ -5,6 +5,7 @@ from array import array
 from dataclasses import dataclass
 from typing import Any
 
+from slotwise.slots.llama.long_text import SHORT_TEXT, on_deep_stack, pieces_of
 from slotwise.slots.llama.native import EngineError, lib, quick
 
 _UNKNOWN, _CONTROL, _USER_DEFINED, _LSTRIP, _RSTRIP = 1, 8, 16, 128, 256
@@ -35,6 +36,9 @@ class Vocabulary:
         self.bos: int = lib.llama_vocab_bos(handle)
         self.eos: int = lib.llama_vocab_eos(handle)
         self.adds_bos: bool = lib.llama_vocab_get_add_bos(handle) and self.bos >= 0
+        self.sep: int = lib.llama_vocab_sep(handle)
+        self.adds_eos: bool = lib.llama_vocab_get_add_eos(handle)
+        self.adds_sep: bool = lib.llama_vocab_get_add_sep(handle) and self.sep >= 0
         self.end_tokens = frozenset(token for token in range(self.size) if _is_end(handle, token))
         self.pieces = self._read_pieces()
         self.plain_pieces = self.pieces.copy()  # with control tokens silent, as replies show them
@@ -65,6 +69,20 @@ class Vocabulary:
         return self.pieces[token].decode(errors="replace") if 0 <= token < self.size else ""
 
     def tokenize(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
+        if len(text) <= SHORT_TEXT:
+            return self._tokenize(text, add_special, parse_special)
+        return on_deep_stack(lambda: self._tokenize_long(text, add_special, parse_special))
+
+    def _tokenize_long(self, text: str, add_special: bool, parse_special: bool) -> list[int]:
+        pieces = list(pieces_of(text))
+        if len(pieces) == 1:
+            return self._tokenize(text, add_special, parse_special)
+        tokens = [token for piece in pieces for token in self._tokenize(piece, False, parse_special)]
+        around = self._tokenize("", add_special, False)
+        leading = int(around[:1] == [self.bos])
+        return around[:leading] + tokens + around[leading:]
+
+    def _tokenize(self, text: str, add_special: bool, parse_special: bool) -> list[int]:
         data = text.encode(errors="replace")
         capacity = len(data) + 8
         while True:

@@ -1,16 +1,11 @@
 """How the engine loads and runs the model."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from slotwise.server.flags.spec import comma_list, integer, on_off_auto, one_of, option, switch
+from slotwise.server.flags.spec import integer, on_off_auto, one_of, option, switch
 
 # fmt: off
 _cache_type = one_of("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
-
-
-def _layers(text: str) -> int:
-    return {"auto": -1, "all": -2}.get(text) or integer(-2)(text)
 
 
 @dataclass(frozen=True)
@@ -23,14 +18,27 @@ class EngineFlags:
         "threads for batches and prompts (default: as --threads)")
     batch_size: int = option("-b --batch-size N", integer(1), 2048, "most tokens in a step", "BATCH")
     ubatch_size: int = option("-ub --ubatch-size N", integer(1), 512, "most tokens in one pass", "UBATCH")
-    gpu_layers: int = option("-ngl --gpu-layers --n-gpu-layers N", _layers, -1,
-        "layers to keep on the GPU: a number, all, or auto (-1)", "N_GPU_LAYERS")
-    flash_attn: str = option("-fa --flash-attn MODE", on_off_auto, "auto", "on, off or auto", "FLASH_ATTN")
+    flash_attn: str = option("-fa --flash-attn MODE", on_off_auto, "auto", "on, off or auto", "FLASH_ATTN", bare="on")
     cache_type_k: str = option("-ctk --cache-type-k TYPE", _cache_type, "f16",
         "type of cached keys: f32, f16, bf16, f8_e4m3, q8_0, q4_0, q4_1, iq4_nl, q5_0 or q5_1", "CACHE_TYPE_K")
     cache_type_v: str = option("-ctv --cache-type-v TYPE", _cache_type, "f16",
         "type of cached values, as for keys", "CACHE_TYPE_V")
     warmup: bool = switch("--warmup | --no-warmup", True, "run the model once before serving")
-    adapters: tuple[tuple[Path, float], ...] = option("--lora FILES",
-        lambda text: tuple((Path(name), 1.0) for name in comma_list(text)), (),
-        "LoRA adapters, separated by commas", adds=True)
+    window_limit: int = option("--kv-unified-per-slot N", integer(0, 2**22), 0,
+        "most cells for one request; without -c, the pool holds this many for each slot", "KV_UNIFIED_PER_SLOT")
+    swa_full: bool = switch("--swa-full", True,
+        "keep a full-size cache for sliding-window layers, which slotwise always does", "SWA_FULL")
+    load_mode: str = option("-lm --load-mode MODE", one_of("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"), "",
+        "how weights are read: auto, none, mmap, mlock, mmap+mlock or dio (default: auto)", "LOAD_MODE")
+    mmap: bool | None = switch("--mmap | --no-mmap", None, "older form of --load-mode mmap, or none", "MMAP")
+    mlock: bool = switch("--mlock", False, "older form of --load-mode mmap+mlock, or mlock with --no-mmap", "MLOCK")
+    direct_io: bool | None = switch("-dio --direct-io | -ndio --no-direct-io", None,
+        "older form of --load-mode dio", "DIO")
+    lazy_mode: str = option("-lzm --lazy-mode MODE", on_off_auto, "auto",
+        "read per-layer embeddings from disk on demand: on, off, or auto for those over 4 GiB", "LAZY_MODE")
+    repack: bool = switch("--repack | -nr --no-repack", True, "rearrange weights for this CPU's kernels", "REPACK")
+    check_tensors: bool = switch("--check-tensors", False, "refuse weights that hold invalid numbers")
+    numa: str = option("--numa MODE", one_of("distribute", "isolate", "numactl"), "",
+        "place threads on NUMA nodes: distribute, isolate or numactl", "NUMA")
+    process_priority: int = option("--prio N", integer(-1, 3), 0,
+        "the process's priority: -1 low, 0 normal, 1 medium, 2 high, 3 highest")

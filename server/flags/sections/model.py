@@ -1,8 +1,35 @@
 """Which model to serve."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from slotwise.server.flags.spec import comma_list, one_of, option, switch
+from slotwise.server.flags.spec import boolean, comma_list, integer, number, one_of, option, switch
+
+Value = int | float | bool | str
+
+_TYPES: dict[str, Callable[[str], Value]] = {"int": integer(-(2**63), 2**63 - 1), "float": number, "bool": boolean}
+_LONGEST_TEXT = 127  # bytes in the engine's fields for a key and a string
+
+
+def _overrides(text: str) -> tuple[tuple[str, Value], ...]:
+    overrides = []
+    for item in re.split(r",(?=[\w.-]+=)", text):  # a string may hold commas
+        if not (match := re.fullmatch(r"([^=]+)=(int|float|bool|str):(.*)", item, re.DOTALL)):
+            raise ValueError("expected KEY=TYPE:VALUE, where TYPE is int, float, bool or str")
+        key, kind, value = match.groups()
+        if max(len(key.encode()), len(value.encode())) > _LONGEST_TEXT:
+            raise ValueError(f"a key or a value holds at most {_LONGEST_TEXT} bytes")
+        overrides.append((key, _TYPES.get(kind, str)(value)))
+    return tuple(overrides)
+
+
+def _scaled_files(text: str) -> tuple[tuple[Path, float], ...]:
+    pairs = [item.rpartition(":") for item in comma_list(text)]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError("expected FILE:SCALE")
+    return tuple((Path(name), number(scale)) for name, _, scale in pairs)
 
 
 # fmt: off
@@ -20,3 +47,15 @@ class ModelFlags:
         "what safetensors weights are converted to: q8_0, q4_0, f16, bf16 or f32", "WEIGHT_TYPE")
     aliases: tuple[str, ...] = option("-a --alias NAMES", comma_list, (),
         "names for the model in the API, separated by commas", "ALIAS", adds=True)
+    tags: tuple[str, ...] = option("--tags NAMES", comma_list, (),
+        "labels that /v1/models shows, separated by commas", "TAGS", adds=True)
+    metadata_overrides: tuple[tuple[str, Value], ...] = option("--override-kv KEY=TYPE:VALUE", _overrides, (),
+        "replace metadata, separated by commas; the types are int, float, bool and str", adds=True)
+    adapters: tuple[tuple[Path, float], ...] = option("--lora FILES",
+        lambda text: tuple((Path(name), 1.0) for name in comma_list(text)), (),
+        "LoRA adapters, separated by commas", adds=True)
+    _scaled_adapters: tuple[()] = option("--lora-scaled FILE:SCALE", _scaled_files, (),
+        "LoRA adapters with their scales, separated by commas; FILE SCALE works too",
+        adds=True, into="adapters", takes_scale=True)
+    adapters_start_off: bool = switch("--lora-init-without-apply", False,
+        "load the adapters with a scale of 0, for requests or POST /lora-adapters to turn on")

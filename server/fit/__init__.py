@@ -1,0 +1,1 @@
+"""The memory that settings need, and shrinking -c and -ngl until it is at hand."""

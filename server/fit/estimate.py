@@ -1,0 +1,60 @@
+"""The memory that settings need, as the engine works it out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from slotwise.server.engine_options import context_options, model_options
+from slotwise.server.fit.bound import size_of_files
+from slotwise.server.flags.table import Settings
+from slotwise.server.purpose import purpose_of
+from slotwise.slots.llama.context import create_context
+from slotwise.slots.llama.memory import MemoryUse, context_use, projector_use
+from slotwise.slots.llama.model import Model
+from slotwise.slots.llama.native import lib
+from slotwise.slots.step import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    uses: dict[str, MemoryUse]  # by place: RAM, or a device's name
+    limits: Limits
+    layers: int  # that can go to a GPU
+
+    def excess(self, budgets: Mapping[str, int]) -> dict[str, int]:
+        """The places that would overflow, and by how much."""
+        over = {place: use.total - budgets[place] for place, use in self.uses.items() if place in budgets}
+        return {place: size for place, size in over.items() if size > 0}
+
+
+class Estimator:
+    """Has the engine lay out a model and its context without allocating either."""
+
+    def __init__(self, path: Path, settings: Settings, projector: Path | None = None) -> None:
+        self._path = path
+        self._options = replace(model_options(settings), dry_run=True, adapters=(), check_tensors=False)
+        self._projector = projector_use(projector, settings.mmproj_offload) if projector else []
+        self.model = Model(path, self._options)
+
+    def __call__(self, settings: Settings) -> Estimate:
+        if settings.gpu_layers != self._options.gpu_layers:
+            self._options = replace(self._options, gpu_layers=settings.gpu_layers)
+            self.model.close()
+            self.model = Model(self._path, self._options)
+        context, limits = create_context(self.model, context_options(settings, purpose_of(self.model, settings)))
+        try:
+            uses = context_use(context)
+        finally:
+            lib.llama_free(context)
+        for place, size in self._projector:
+            uses.setdefault(place, MemoryUse()).projector += size
+        # An adapter's tensors go wherever those that they change are.
+        max(uses.values(), key=lambda use: use.weights).weights += size_of_files(path for path, _ in settings.adapters)
+        return Estimate(uses, limits, self.model.layers + 1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.model.close()

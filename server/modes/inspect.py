@@ -1,0 +1,99 @@
+"""Say what a model is and how much memory these flags will need, without loading its weights."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from slotwise.server.engine_options import context_options, model_source, warn_of_unmet
+from slotwise.server.errors import StartupError
+from slotwise.server.fit.estimate import Estimator
+from slotwise.server.fit.shrink import MIB, fitted, free_by_place
+from slotwise.server.flags.spec import switch
+from slotwise.server.flags.table import Settings
+from slotwise.server.models.locate import locate
+from slotwise.server.projector import projector_path
+from slotwise.server.purpose import Purpose, purpose_of
+from slotwise.slots.llama.devices import RAM, offload_devices
+from slotwise.slots.llama.model import Model
+from slotwise.slots.llama.native import EngineError
+
+
+@dataclass(frozen=True)
+class Flags(Settings):
+    """The inspect mode"""
+
+    as_json: bool = switch("--json", False, "print JSON, with sizes in bytes")
+
+
+def main(settings: Flags) -> int:
+    report = _report(settings)
+    if settings.as_json:
+        print(json.dumps(report, indent=2))
+        return 0
+    memory = report.pop("memory")
+    for name, value in report.items():
+        if value:
+            print(f"{name.replace('_', ' '):<16}{f'{value:,}' if isinstance(value, int) else value}")
+    print(f"\n{'MiB':<16}" + "".join(f"{place if place == RAM else f'VRAM {place}':>14}" for place in memory))
+    for row in memory[RAM]:
+        print(f"{row:<16}" + "".join(f"{sizes[row] / MIB:>14,.1f}" for sizes in memory.values()))
+    return 0
+
+
+def list_devices() -> int:
+    """In llama-server's format, which launchers parse."""
+    print("Available devices:")
+    for device in (devices := offload_devices()):
+        print(f"  {device.name}: {device.description} ({device.total // MIB} MiB, {device.free // MIB} MiB free)")
+    if not devices:
+        print("  (none)")
+    return 0
+
+
+def _report(settings: Settings) -> dict[str, Any]:
+    local = locate(model_source(settings))
+    projector = projector_path(settings, local)
+    free = free_by_place()
+    settings = fitted(settings, local.path, projector)
+    try:
+        with Estimator(local.path, settings, projector) as estimator:
+            estimate, model = estimator(settings), estimator.model
+            purpose = purpose_of(model, settings)
+            warn_of_unmet(settings, model, context_options(settings, purpose))
+    except EngineError as error:
+        raise StartupError(f"cannot load {local.path}: {error}") from None
+    return {
+        "file": str(local.path),
+        "name": model.metadata.get("general.name", ""),
+        "architecture": model.architecture,
+        "serves": _service(purpose),
+        "parameters": model.parameters,
+        "weight_type": model.weight_type,
+        "layers": model.layers,
+        "attention": _attention(model),
+        "vocabulary": model.vocabulary.size,
+        "chat_template": "in the file" if "tokenizer.chat_template" in model.metadata else "none in the file",
+        "projector": str(projector or ""),
+        "trained_length": model.trained_length,
+        "window": estimate.limits.window,
+        "pool": estimate.limits.cells,
+        "slots": estimate.limits.slots,
+        "memory": {
+            place: asdict(use) | {"total": use.total, "free": free.get(place, 0)}
+            for place, use in estimate.uses.items()
+        },
+    }
+
+
+def _service(purpose: Purpose) -> str:
+    if purpose.decision_type:
+        return f"decisions ({purpose.decision_type})"
+    return "text" if purpose.generates else "embeddings or reranking"
+
+
+def _attention(model: Model) -> str:
+    if model.recurrent:
+        return "recurrent or hybrid"
+    if model.sliding_window:
+        return f"sliding window of {model.sliding_window}"
+    return "causal" if model.causal else "both ways"
