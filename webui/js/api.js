@@ -1,0 +1,69 @@
+// Requests to the server. Every address is relative, so the page works under any prefix.
+
+import { recall, remember } from "./prefs.js";
+
+const KEY = `key:${location.pathname}`; // servers behind one proxy must not get each other's keys
+
+export const apiKey = () => recall(KEY, "");
+export const setApiKey = (key) => remember(KEY, key);
+
+/** Sends "trouble" when a request suggests that the server has gone, is loading or wants a key. */
+export const traffic = new EventTarget();
+
+export class ApiError extends Error {
+  /** `status` is 0 when there was no answer. */
+  constructor(status, { message, type = "" } = {}) {
+    super(message ?? `The server answered with status ${status}.`);
+    Object.assign(this, { status, type });
+    if ([0, 401, 502, 503, 504].includes(status)) traffic.dispatchEvent(new Event("trouble"));
+  }
+}
+
+function lost(error) {
+  if (error instanceof ApiError || error.name === "AbortError") return error;
+  return new ApiError(0, { message: "The connection to the server was lost." });
+}
+
+async function send(path, body, signal) {
+  const headers = apiKey() ? { Authorization: `Bearer ${apiKey()}` } : {};
+  const posted = body && { method: "POST", body: JSON.stringify(body) };
+  if (body) headers["Content-Type"] = "application/json";
+  const response = await fetch(path, { headers, signal, cache: "no-store", ...posted });
+  if (response.ok) return response;
+  const reply = await response.json().catch(() => null);
+  throw new ApiError(response.status, reply?.error ?? {});
+}
+
+/** GET, or POST if there is a body. */
+export async function request(path, body, signal) {
+  try {
+    return await (await send(path, body, signal)).json();
+  } catch (error) {
+    throw lost(error);
+  }
+}
+
+/** The events of a stream, up to its [DONE]. */
+export async function* events(path, body, signal) {
+  try {
+    const response = await send(path, body, signal);
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let unfinished = "";
+    for (let read = await reader.read(); !read.done; read = await reader.read()) {
+      const lines = (unfinished + read.value).split("\n");
+      unfinished = lines.pop();
+      for (const line of lines) {
+        if (line.startsWith("data: [DONE]")) return;
+        if (!line.startsWith("data: ")) continue;
+        const event = JSON.parse(line.slice(6));
+        if (event.error) throw new ApiError(event.error.code, event.error);
+        yield event;
+      }
+    }
+    throw new Error("the stream ended early");
+  } catch (error) {
+    throw lost(error);
+  }
+}
+
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

@@ -1,0 +1,159 @@
+// The Chat view: joins the history, the thread, the composer and the settings to the open conversation.
+
+import { emptyState, fill, h, iconButton, setText } from "../dom.js";
+import { count } from "../format.js";
+import { onServerChange, server } from "../server.js";
+import { toast } from "../toast.js";
+import { acceptDrops } from "../transfer.js";
+import { Composer } from "./composer.js";
+import { exportChats, History } from "./history.js";
+import { Session } from "./session.js";
+import { requestSettings, SettingsPanel } from "./settings.js";
+import * as store from "./store.js";
+import { Thread } from "./thread.js";
+
+const STARTERS = [
+  ["Write code", "Write a Python function that tests whether a number is prime."],
+  ["Explain", "Explain in three sentences why the sky is blue."],
+  ["Draft", "Draft a short, friendly email that moves a meeting to Friday."],
+];
+
+const narrow = matchMedia("(max-width: 860px)"); // panels then cover the thread
+const streaming = new Map(); // conversations that go on while another is shown
+let session = new Session();
+let opens = 0;
+
+/** Runs an action that starts a reply. Says whether it could. */
+function start(action) {
+  if (session.live) return false;
+  let settings;
+  try {
+    settings = requestSettings();
+  } catch (error) {
+    toast(error.message);
+    toggle(settingsPanel, true);
+    return false;
+  }
+  action(settings);
+  location.hash = `#/chat/${session.chat.id}`;
+  thread.follow();
+  composer.focus();
+  return true;
+}
+
+const send = (text, attachments) => start((settings) => session.say(text, attachments, settings));
+const composer = new Composer({ send, stop: () => session.stop() });
+const thread = new Thread({
+  edit: (message, text) => start((settings) => session.edit(message, text, settings)),
+  regenerate: (message) => start((settings) => session.reply(settings, message.parent)),
+  continue: (message) => start((settings) => session.continue(message, settings)),
+  walkTo(message) {
+    session.walkTo(message);
+    thread.focusBranches(message);
+  },
+});
+const settingsPanel = new SettingsPanel(() => close(settingsPanel));
+const history = new History({
+  close: () => close(history),
+  async release(id) {
+    await (id === session.chat.id ? session : streaming.get(id))?.stop();
+    if (id === session.chat.id) location.hash = "#/chat";
+  },
+});
+
+const toggles = new Map([
+  [history, iconButton("panel", "Conversations", () => toggle(history))],
+  [settingsPanel, iconButton("settings", "Settings", () => toggle(settingsPanel))],
+]);
+
+function toggle(panel, open = panel.element.hidden) {
+  panel.element.hidden = !open;
+  toggles.get(panel).ariaExpanded = String(open);
+  if (open) panel.draw();
+  if (open && narrow.matches) panel.element.querySelector("header button").focus();
+}
+
+function close(panel) {
+  toggle(panel, false);
+  toggles.get(panel).focus();
+}
+
+const heading = h("h2");
+const welcome = h(".welcome");
+const announcer = h(".unseen", { role: "status" });
+const exporter = iconButton("download", "Export this conversation", () => exportChats(session.chat.id));
+const bar = h("header.chat-bar", {}, toggles.get(history), heading, exporter, toggles.get(settingsPanel));
+const column = h(".conversation", {}, bar, welcome, thread.element, composer.element, announcer);
+const scrim = h(".scrim", { onclick: () => [...toggles.keys()].forEach((panel) => toggle(panel, false)) });
+
+export const title = "Chat";
+export const element = h("section.chat", { "aria-label": title }, history.element, column, settingsPanel.element, scrim);
+
+function drawWelcome() {
+  if (!server.chats) return fill(welcome, emptyState("chat", "This model does not chat", "It writes no text, so there is nothing to do here."));
+  const facts = [server.model, `${count(server.window)} tokens of context`, server.sees && "sees images"].filter(Boolean);
+  const starter = ([label, text]) =>
+    h("button.starter", { onclick: () => send(text, []), disabled: server.state !== "ready" }, h("b", {}, label), text);
+  fill(
+    welcome,
+    h("img", { src: "ui/icon.svg", alt: "" }),
+    h("h2", {}, "What shall we work on?"),
+    h("p", {}, server.model && facts.join(" · ")),
+    h(".starters", {}, STARTERS.map(starter)),
+  );
+}
+
+function draw() {
+  const empty = session.chat.leaf === null;
+  welcome.hidden = !empty;
+  thread.element.hidden = exporter.hidden = empty;
+  setText(heading, session.chat.title || "New chat");
+  setText(announcer, empty ? "" : session.live ? "The model is replying." : "The reply has ended.");
+  thread.draw(session);
+  composer.draw({ busy: Boolean(session.live), call: session.openCall });
+}
+
+const grow = () => thread.grow();
+
+function open(next) {
+  session.removeEventListener("change", draw);
+  session.removeEventListener("grow", grow);
+  streaming.set(session.chat.id, session);
+  for (const [id, each] of streaming) if (!each.live) streaming.delete(id);
+  session = next;
+  session.addEventListener("change", draw);
+  session.addEventListener("grow", grow);
+  draw();
+}
+
+export async function show(id) {
+  const turn = ++opens;
+  if (narrow.matches) toggle(history, false);
+  history.draw(id);
+  if (id !== session.chat.id) {
+    const stored = id && (await store.load(id).catch(() => null));
+    if (turn !== opens) return;
+    if (id && !stored) toast("That conversation is not in this browser.");
+    open(stored ? (streaming.get(id) ?? new Session()).absorb(stored) : new Session());
+  }
+  if (server.state !== "locked") composer.focus();
+}
+
+store.onChange(async (ids, elsewhere) => {
+  const changed = session;
+  if (!ids.includes(changed.chat.id) || (changed.live && !elsewhere)) return;
+  const stored = await store.load(changed.chat.id);
+  if (stored) changed.absorb(stored);
+});
+onServerChange(() => {
+  drawWelcome();
+  draw();
+  if (!settingsPanel.element.matches(":focus-within")) settingsPanel.draw();
+});
+for (const panel of toggles.keys()) panel.element.addEventListener("keydown", (event) => event.key === "Escape" && close(panel));
+narrow.addEventListener("change", () => toggle(history, !narrow.matches));
+acceptDrops(column, (files) => composer.attach(files));
+toggle(history, !narrow.matches);
+toggle(settingsPanel, false);
+drawWelcome();
+open(session);

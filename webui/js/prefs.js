@@ -1,0 +1,23 @@
+// Small settings in localStorage. Each is read afresh, so that tabs see each other's changes.
+
+const PREFIX = "slotwise.v1.";
+const unsaved = new Map(); // for browsers that refuse storage
+
+export function recall(name, fallback) {
+  if (unsaved.has(name)) return unsaved.get(name);
+  try {
+    const value = JSON.parse(localStorage.getItem(PREFIX + name));
+    return value !== null && typeof value === typeof fallback ? value : fallback;
+  } catch {
+    return fallback;
+  }
+}
+
+export function remember(name, value) {
+  try {
+    localStorage.setItem(PREFIX + name, JSON.stringify(value));
+    unsaved.delete(name);
+  } catch {
+    unsaved.set(name, value);
+  }
+}

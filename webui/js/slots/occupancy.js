@@ -1,0 +1,70 @@
+// What the slots and the pool hold.
+
+import { h } from "../dom.js";
+import { count, percent } from "../format.js";
+
+const PARTS = {
+  shared: "Held by another sequence too",
+  cached: "Taken from the cache",
+  new: "Computed for this request",
+  generated: "Written by the model",
+  pending: "Still to be computed",
+};
+
+const key = (name, label, title) => h("span.key", { title }, h(`i.${name}`), label);
+
+/** A sequence from left to right. Sharing is of a prefix, so it covers the start of whatever else the tokens are. */
+function segments({ n_tokens: held, n_shared: shared, n_cached: cached, n_generated: generated, n_pending: pending }) {
+  let start = 0;
+  const upTo = (end) => -start + (start = Math.max(start, Math.min(end, held)));
+  return { shared: upTo(shared), cached: upTo(cached), new: upTo(held - generated), generated: upTo(held), pending };
+}
+
+function stack(parts, whole) {
+  const present = Object.entries(parts).filter(([, size]) => size > 0);
+  const label = present.map(([name, size]) => `${count(size)} ${name}`).join(", ") || "empty";
+  return h(".stack", { role: "img", "aria-label": label, title: label }, present.map(([name, size]) => h(`i.${name}`, { "--part": size / whole })));
+}
+
+function activity({ is_processing: busy, n_generated: generated, n_pending: pending }) {
+  if (!busy) return "idle";
+  return generated > 0 && pending <= 1 ? "writing" : "reading";
+}
+
+export function slotsTable(slots) {
+  const longest = Math.max(64, ...slots.map((slot) => slot.n_tokens + slot.n_pending));
+  const scale = Math.min(2 ** Math.ceil(Math.log2(longest)), Math.max(longest, slots[0]?.n_ctx ?? 0));
+  const FIGURES = { Cached: "n_cached", Shared: "n_shared", New: "n_new", Generated: "n_generated", pos_next: "pos_next", Shifts: "n_shifts" };
+  const row = (slot) =>
+    h(
+      "tr",
+      {},
+      h("th", { scope: "row" }, h("b", {}, String(slot.id)), h(`span.activity.${activity(slot)}`, {}, activity(slot))),
+      h("td.picture", {}, stack(segments(slot), scale)),
+      Object.entries(FIGURES).map(([label, name]) => h(slot[name] ? "td" : "td.zero", { "data-label": label }, count(slot[name]))),
+    );
+  const heads = ["Slot", `Tokens, 0 to ${count(scale)}`, ...Object.keys(FIGURES)].map((label) => h("th", { scope: "col" }, label));
+  return [
+    h("header", {}, h("h2", {}, "Slots"), h(".keys", {}, Object.entries(PARTS).map(([name, title]) => key(name, name, title)))),
+    h("table", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, slots.map(row))),
+  ];
+}
+
+export function poolSummary({ cells, used, pinned, idle_sequences: idle, queued, scoring, totals }) {
+  const fact = (label, value) => h("div", {}, h("dt", {}, label), h("dd", {}, value));
+  const keys = [key("active", `${count(pinned)} active`), key("kept", `${count(used - pinned)} kept for reuse`), key("free", `${count(cells - used)} free`)];
+  return [
+    h("header", {}, h("h2", {}, `Pool of ${count(cells)} cells`), h(".keys", {}, keys)),
+    stack({ active: pinned, kept: used - pinned }, cells),
+    h(
+      "dl",
+      {},
+      fact("Queued", count(queued)),
+      fact("Scoring", count(scoring)),
+      fact("Cached sequences", count(idle)),
+      fact("Preemptions", count(totals.preemptions)),
+      fact("Context shifts", count(totals.shifts)),
+      fact("Drafts accepted", totals.drafted_tokens ? percent(totals.accepted_drafts / totals.drafted_tokens) : "–"),
+    ),
+  ];
+}
