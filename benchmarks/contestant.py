@@ -37,6 +37,7 @@ class Answer:
 class Contestant:
     def __init__(self, command: Sequence[str]) -> None:
         self.command = list(command)
+        self.is_slotwise = "slotwise" in Path(command[0]).name
 
     def __enter__(self) -> Self:
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -1,4 +1,4 @@
-"""The ASGI application. It answers 503 until `app.state.runtime` is set."""
+"""The ASGI application. It answers 503 until `attach` gives it a runtime."""
 
 from importlib.metadata import version
 
@@ -6,28 +6,47 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from slotwise.server.api import ops, ui
-from slotwise.server.api.exchange import Exchange, error_response
+from slotwise.server.api import embeddings, ops, rerank, ui
+from slotwise.server.api.access import Keys
+from slotwise.server.api.exchange import Exchange
 from slotwise.server.api.failures import describe
 from slotwise.server.api.metrics import Metrics
 from slotwise.server.api.openai import chat, completions
+from slotwise.server.api.wire import error_reply
 from slotwise.server.flags.table import Settings
+from slotwise.server.runtime import Runtime
+
+_ROUTERS = [
+    chat.router,
+    completions.router,
+    embeddings.router,
+    rerank.router,
+    ops.router,
+]
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
-    return error_response(describe(error))
+async def _refuse(request: Request, error: Exception) -> Response:
+    return error_reply(request.scope["path"], describe(error))
 
 
 def create_app(settings: Settings) -> FastAPI:
     # The interactive docs are off because they load scripts from another host.
-    app = FastAPI(title="slotwise", version=version("slotwise"), docs_url=None, redoc_url=None)
-    app.state.runtime = None
+    app = FastAPI(title="slotwise", version=version("slotwise"), docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.state.settings = settings
+    app.state.keys = Keys(settings)
     app.state.metrics = Metrics()
-    for dialect in (chat, completions, ops):
-        app.include_router(dialect.router)
-    if settings.ui:
-        app.include_router(ui.router)
+    app.state.runtime = None
+    app.state.stopping = False
+    app.state.exchanges = 0
+    for router in [*_ROUTERS, *([ui.router] if settings.ui else [])]:
+        app.include_router(router)
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(HTTPException, _refuse)
-    app.add_middleware(Exchange)
+    api_paths = [getattr(route, "path", "") for router in _ROUTERS for route in router.routes]
+    app.add_middleware(Exchange, app.state, ["/openapi.json", *api_paths])
     return app
+
+
+def attach(app: FastAPI, runtime: Runtime) -> None:
+    app.state.metrics.watch(runtime.scheduler)
+    app.state.runtime = runtime

@@ -14,7 +14,12 @@ from slotwise.server.logs import configure_logging
 
 _INTERRUPTED = 130
 # Each is a module of slotwise.server.modes with `main(settings)`, and `Flags` if it has flags of its own.
-MODES = {"serve": "answer HTTP requests (the default)"}
+MODES = {
+    "serve": "answer HTTP requests (the default)",
+    "run": "answer a prompt, or standard input, and exit",
+    "chat": "chat at the terminal",
+    "inspect": "describe a model, and the memory that these flags need",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,7 +46,8 @@ def _run(arguments: list[str]) -> int:
 
         print(f"slotwise {version('slotwise')} (llama-cpp-python {version('llama-cpp-python')})")
         return 0
-    configure_logging(5 if settings.verbose else settings.verbosity)
+    verbosity = 0 if settings.log_disable else 5 if settings.verbose else settings.verbosity
+    configure_logging(verbosity, settings.log_file, settings.log_jsonl)
     return int(_mode(name).main(settings))
 
 

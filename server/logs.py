@@ -1,19 +1,42 @@
 """Where log lines go, and which of them."""
 
+import json
 import logging
 import sys
+
+from slotwise.server.errors import StartupError
 
 _LEVELS = (logging.CRITICAL, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
 _ENGINE_WARNINGS = 4
 
 
-def configure_logging(verbosity: int) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": round(record.created, 3), "level": record.levelname.lower(), "message": record.getMessage()}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line | getattr(record, "fields", {}))
+
+
+class _TextLines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        fields = getattr(record, "fields", {})
+        return super().formatMessage(record) + "".join(f" {name}={value}" for name, value in fields.items())
+
+
+def configure_logging(verbosity: int, path: str = "", as_json: bool = False) -> None:
+    """A record's `fields` extra becomes keys of a JSON line, or name=value pairs of a text line."""
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout if as_json else sys.stderr)]
+    try:
+        handlers += [logging.FileHandler(path, encoding="utf-8")] if path else []
+    except OSError as error:
+        raise StartupError(f"--log-file {path}: {error.strerror}") from None
+    for handler in handlers:
+        handler.setFormatter(_JsonLines() if as_json else _TextLines("%(asctime)s %(levelname)s %(message)s", "%X"))
     level = _LEVELS[min(verbosity, len(_LEVELS) - 1)]
     for name in ("slotwise", "uvicorn"):
         logger = logging.getLogger(name)
-        logger.handlers = [handler]
+        logger.handlers = handlers
         logger.propagate = False
     logging.getLogger("slotwise").setLevel(level)
     logging.getLogger("uvicorn").setLevel(max(level, logging.WARNING))

@@ -19,7 +19,8 @@ from slotwise.server.purpose import purpose_of
 from slotwise.slots.llama.backend import LlamaBackend
 from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import EngineError, has_gpu
-from slotwise.slots.llama.vision import Projector
+from slotwise.server.projector import load_projector
+from slotwise.server.fingerprint import file_fingerprint
 from slotwise.slots.sampling import Sampling
 from slotwise.slots.scheduler import Scheduler
 
@@ -47,6 +48,7 @@ class Runtime:
             settings.hf_token,
             settings.offline,
             settings.weight_type,
+            projector=settings.mmproj_auto and not settings.mmproj,
         )
         local = locate(source)
         self.name = settings.aliases[0] if settings.aliases else local.name
@@ -54,10 +56,11 @@ class Runtime:
             self.model = Model(local.path, model_options(settings))
             self.purpose = purpose_of(self.model, settings)
             options = context_options(settings, self.purpose)
-            self.projector = Projector(Path(settings.mmproj), self.model, options.threads) if settings.mmproj else None
+            self.projector = load_projector(settings, local, self.model, options.batch_threads)
             self.backend = LlamaBackend(self.model, options, self.projector)
         except EngineError as error:
             raise StartupError(f"cannot load {local.path}: {error}") from None
+        self.fingerprint = file_fingerprint(local.path)
         self.vocabulary = self.model.vocabulary
         self.limits = self.backend.limits
         self.template = load_template(settings, self.model, self.purpose.generates)

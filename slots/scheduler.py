@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from slotwise.slots.admission import check
+from slotwise.slots.totals import Totals
 from slotwise.slots.cache.pool import Pool
 from slotwise.slots.job import Job
 from slotwise.slots.planner import Planner
@@ -18,31 +20,6 @@ from slotwise.slots.stream import Stream
 from slotwise.slots.tokens import MEDIA, Media
 
 log = logging.getLogger("slotwise")
-
-
-class Unservable(ValueError):
-    """A request that could never be served."""
-
-
-class PromptTooLong(Unservable):
-    def __init__(self, tokens: int, window: int) -> None:
-        super().__init__(f"the prompt has {tokens} tokens and the window is {window}")
-        self.tokens = tokens
-        self.window = window
-
-
-@dataclass(slots=True)
-class Totals:
-    prompt_tokens: int = 0  # computed, not cached
-    cached_tokens: int = 0
-    prompt_seconds: float = 0.0
-    generated_tokens: int = 0
-    generation_seconds: float = 0.0
-    steps: int = 0
-    spans: int = 0
-    engine_seconds: float = 0.0
-    longest_sequence: int = 0
-    shifts: int = 0
 
 
 class Scheduler:
@@ -72,30 +49,13 @@ class Scheduler:
         if not self.limits.caches:
             requests = [replace(request, unsplit_from=0) for request in requests]
         for request in requests:
-            self._check(request)
+            check(request, self.limits)
         stream = Stream(len(requests), self._wake.set)
         for index, request in enumerate(requests):
             job = Job(request, index, stream, self.limits.window, self.adapters)
             self._queues[job.goal is None].append(job)
         self._wake.set()
         return stream
-
-    def _check(self, request: Request) -> None:
-        length = len(request.prompt)
-        if length == 0:
-            raise Unservable("the prompt is empty")
-        if length + request.generates > self.limits.window:
-            raise PromptTooLong(length, self.limits.window)
-        if request.unsplit_from is not None:
-            longest = max(self.limits.batch, self.limits.longest_span)
-            if length - request.unsplit_from > longest:
-                raise PromptTooLong(length - request.unsplit_from, longest)
-            if any(start >= request.unsplit_from for start in request.prompt.media):
-                raise Unservable("this model reads its prompt in one pass, which cannot hold an image")
-        if request.prompt.tokens[-1] == MEDIA:
-            raise Unservable("the prompt cannot end with an image")
-        if request.slot is not None and not 0 <= request.slot < self.limits.slots:
-            raise Unservable(f"there is no slot {request.slot}; they go from 0 to {self.limits.slots - 1}")
 
     async def run(self) -> None:
         """Serve until cancelled."""
@@ -162,7 +122,7 @@ class Scheduler:
         usage, totals = slot.job.usage, self.totals
         if slot.job.prefilled:
             totals.prompt_tokens += usage.prompt_tokens - usage.cached_tokens
-            totals.cached_tokens += usage.cached_tokens
+            totals.hits["pool"] += usage.cached_tokens
             totals.prompt_seconds += usage.prompt_seconds
             totals.generated_tokens += usage.generated_tokens
             totals.generation_seconds += usage.generation_seconds

@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Self
 
-from slotwise.slots.request import Event, Finished
+from slotwise.slots.request import Event, Finished, Usage
 
 BACKLOG = 256  # unread events at which a submission stops being computed
+
+# A caller that sets this to a list finds in it the usage of every request that its task submits.
+usages: ContextVar[list[Usage] | None] = ContextVar("usages", default=None)
 
 
 class Stream:

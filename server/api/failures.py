@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.prompts import too_long
-from slotwise.slots.scheduler import PromptTooLong, Unservable
+from slotwise.slots.admission import Overloaded, PromptTooLong, Unservable
 from slotwise.slots.step import StepError
 
 log = logging.getLogger("slotwise")
@@ -35,9 +35,13 @@ def describe(error: Exception) -> RequestError:
     if isinstance(error, RequestValidationError):
         return RequestError(validation_message(error.errors()))
     if isinstance(error, HTTPException):
+        if isinstance(error.__cause__, RequestError):  # FastAPI wraps what the body's parser raises
+            return error.__cause__
         return RequestError(error.detail, error.status_code, _KINDS.get(error.status_code, "invalid_request_error"))
     if isinstance(error, PromptTooLong):
         return too_long(error.tokens, error.window)
+    if isinstance(error, Overloaded):
+        return RequestError(f"{error}; try again shortly, or raise --max-queue", 429, "rate_limit_error")
     if isinstance(error, Unservable):
         return RequestError(str(error))
     if isinstance(error, RecursionError):

@@ -1,12 +1,16 @@
-"""The scheduler's counts, under llama-server's Prometheus names."""
+"""Prometheus metrics: llama-server's series under its names, and ours as slotwise_*."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from slotwise.slots.scheduler import Scheduler, Totals
+from slotwise.slots.scheduler import Scheduler
+from slotwise.slots.totals import Totals
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_DECISION_ROUTES = ("/v1/systemone", "/v1/decisions")
 
 
 def _ratio(amount: float, per: float) -> float:
@@ -17,16 +21,42 @@ class Metrics:
     """Reads only what the event loop owns, so a scrape never waits for a step."""
 
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = registry = CollectorRegistry()
+        self._scheduler: Scheduler | None = None
         self._at_last_scrape = Totals()
-        self._families: list[Metric] = []
+        self._requests = Counter("slotwise_requests", "HTTP requests", ["route", "status"], registry=registry)
+        self._decisions = Counter("slotwise_decisions", "Decision requests answered", registry=registry)
+        self._durations = Histogram(
+            "slotwise_request_seconds", "Time to answer in full", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self._waits = {
+            name: Histogram(f"slotwise_{name}_seconds", meaning, buckets=_SECONDS, registry=registry)
+            for name, meaning in [
+                ("queue", "Time from submission until computing starts"),
+                ("first_token", "Time from submission until the first token"),
+                ("between_tokens", "Time between a stream's outputs"),
+            ]
+        }
+        registry.register(self)
 
-    def render(self, scheduler: Scheduler) -> bytes:
-        self._families = list(self._upstream(scheduler))
-        self._at_last_scrape = replace(scheduler.totals)
-        return generate_latest(self)
+    def watch(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        scheduler.totals.observe = lambda name, seconds: self._waits[name].observe(seconds)
 
-    def collect(self) -> list[Metric]:
-        return self._families
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._durations.labels(route).observe(seconds)
+        self._decisions.inc(status == 200 and route in _DECISION_ROUTES)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        if self._scheduler:
+            yield from self._upstream(self._scheduler)
+            yield from _pool_and_cache(self._scheduler)
+            self._at_last_scrape = replace(self._scheduler.totals)
 
     def _upstream(self, scheduler: Scheduler) -> Iterator[Metric]:
         now, before = scheduler.totals, self._at_last_scrape
@@ -37,6 +67,9 @@ class Metrics:
             ("tokens_predicted", "Tokens generated", now.generated_tokens),
             ("tokens_predicted_seconds", "Time that requests spent generating", now.generation_seconds),
             ("n_decode", "Steps run", now.steps),
+            ("spec_decode_num_draft_tokens", "Tokens drafted", now.drafted_tokens),
+            ("spec_decode_num_accepted_tokens", "Drafted tokens accepted", now.accepted_drafts),
+            ("spec_decode_num_drafts", "Drafts checked", now.drafts),
         ]
         prompt_rate = _ratio(now.prompt_tokens - before.prompt_tokens, now.prompt_seconds - before.prompt_seconds)
         generation_rate = _ratio(
@@ -54,3 +87,23 @@ class Metrics:
             yield CounterMetricFamily(f"llamacpp:{name}", meaning, value)
         for name, meaning, value in gauges:
             yield GaugeMetricFamily(f"llamacpp:{name}", meaning, value)
+
+
+def _pool_and_cache(scheduler: Scheduler) -> Iterator[Metric]:
+    totals, ledger, store = scheduler.totals, scheduler.pool.ledger, scheduler.store
+    cells = {"running": ledger.pinned, "cached": ledger.size - ledger.free - ledger.pinned, "free": ledger.free}
+    labelled = [
+        (GaugeMetricFamily("slotwise_pool_cells", "KV cells", labels=["state"]), cells),
+        (GaugeMetricFamily("slotwise_cache_bytes", "Size of each cache tier", labels=["tier"]), store.sizes()),
+        (CounterMetricFamily("slotwise_cache_hit_tokens", "Prompt tokens reused", labels=["tier"]), totals.hits),
+    ]
+    for family, values in labelled:
+        for label, value in values.items():
+            family.add_metric([label], value)
+        yield family
+    yield GaugeMetricFamily("slotwise_slots", "Slots that can generate at once", scheduler.limits.slots)
+    yield CounterMetricFamily("slotwise_preemptions", "Requests set aside for room or priority", totals.preemptions)
+    yield CounterMetricFamily("slotwise_shifts", "Context shifts", totals.shifts)
+    yield CounterMetricFamily("slotwise_failed_steps", "Steps that the engine failed", totals.failed_steps)
+    yield CounterMetricFamily("slotwise_engine_seconds", "Time spent computing in the engine", totals.engine_seconds)
+    yield CounterMetricFamily("slotwise_step_seconds", "Time that steps took in all", totals.step_seconds)

@@ -69,5 +69,5 @@ async def metrics(request: Request, runtime: Loaded) -> Response:
     """Prometheus metrics, when the server was started with --metrics."""
     if not runtime.settings.metrics:
         raise RequestError("metrics are off: start the server with --metrics", 501, "not_supported_error")
-    text = request.app.state.metrics.render(runtime.scheduler)
+    text = request.app.state.metrics.render()
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -1,6 +1,8 @@
 """What every dialect shares: JSON in and out, event streams, and the way to the runtime."""
 
+import asyncio
 import secrets
+import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Annotated, Any
@@ -11,6 +13,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, model_validator
 from starlette.types import Receive, Scope, Send
 
+from slotwise.server.api.body import parse_json
 from slotwise.server.api.failures import ErrorReply, describe
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
@@ -31,8 +34,7 @@ class Body(BaseModel):
 
 class _StrictJsonRequest(Request):
     async def json(self) -> Any:
-        # Unlike the standard parser, orjson refuses NaN and lone surrogates.
-        return orjson.loads(await self.body())
+        return parse_json(await self.body())
 
 
 class _StrictJsonRoute(APIRoute):
@@ -52,6 +54,8 @@ def new_router(tag: str) -> APIRouter:
 
 async def _loaded_runtime(request: Request) -> Runtime:
     runtime: Runtime | None = request.app.state.runtime
+    if request.app.state.stopping:
+        raise RequestError("The server is shutting down", 503, "unavailable_error")
     if runtime is None:
         raise RequestError("Loading model", 503, "unavailable_error")
     return runtime
@@ -84,6 +88,21 @@ def _error_frame(error: RequestError) -> bytes:
     return data_frame({"error": error.as_json()})
 
 
+ERROR_SHAPES: dict[str, Callable[[RequestError], object]] = {}
+
+
+def error_shape(path_prefix: str, shape: Callable[[RequestError], object]) -> None:
+    """Give the errors under a path the body that its clients expect."""
+    ERROR_SHAPES[path_prefix] = shape
+
+
+def error_reply(path: str, error: RequestError) -> Response:
+    shape = next((shape for prefix, shape in ERROR_SHAPES.items() if path.startswith(prefix)), None)
+    headers = {"retry-after": "1"} if error.status in (429, 503) else None
+    body = shape(error) if shape else {"error": error.as_json()}
+    return Response(orjson.dumps(body), error.status, headers, "application/json")
+
+
 class EventStream(Response):
     """Sends ready-made frames. The status waits for the first, so that an early failure is still an HTTP error."""
 
@@ -94,20 +113,38 @@ class EventStream(Response):
     ) -> None:
         self._frames = frames
         self._error_frame = error_frame
+        self._started = False
+        self._last_sent = time.monotonic()
         self.status_code = 200
         self.background = None
         self.init_headers({"cache-control": "no-cache", "x-accel-buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._frames) as frames:
-            first = await anext(frames)
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            await send({"type": "http.response.body", "body": first, "more_body": True})
-            last = b""
-            try:
+        pinging = asyncio.create_task(self._ping(send, scope["app"].state.settings.sse_ping_interval))
+        last = b""
+        try:
+            async with aclosing(self._frames) as frames:
                 async for frame in frames:
                     if frame:
-                        await send({"type": "http.response.body", "body": frame, "more_body": True})
-            except Exception as error:
-                last = self._error_frame(describe(error))
-            await send({"type": "http.response.body", "body": last})
+                        await self._send(send, frame)
+        except Exception as error:
+            if not self._started:
+                raise
+            last = self._error_frame(describe(error))
+        finally:
+            pinging.cancel()
+        await self._send(send, last, more=False)
+
+    async def _send(self, send: Send, data: bytes, more: bool = True) -> None:
+        self._last_sent = time.monotonic()
+        if not self._started:
+            self._started = True
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": data, "more_body": more})
+
+    async def _ping(self, send: Send, interval: int) -> None:
+        """Keeps proxies from closing a stream that waits in the queue, or for a long prompt."""
+        while interval > 0:
+            await asyncio.sleep(self._last_sent + interval - time.monotonic())
+            if time.monotonic() - self._last_sent >= interval:
+                await self._send(send, b":\n\n")

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 
 import uvicorn
 
-from slotwise.server.app import create_app
+from slotwise.server.app import attach, create_app
 from slotwise.server.flags.table import Settings
 from slotwise.server.modes.listen import address_of, open_sockets
 from slotwise.server.runtime import Runtime
@@ -65,7 +65,7 @@ async def _serve(server: _Server, settings: Settings, sockets: list[socket.socke
 async def _run_engine(server: _Server, settings: Settings, addresses: str) -> None:
     runtime = await _load(settings)
     gc.freeze()  # what exists now lives for good, and scanning it would pause the streams
-    server.config.app.state.runtime = runtime  # type: ignore[union-attr]
+    attach(server.config.app, runtime)
     limits = runtime.limits
     log.info("%s: %d slots, a window of %d, a pool of %d", runtime.name, limits.slots, limits.window, limits.cells)
     log.info("listening on %s", addresses)

@@ -20,6 +20,7 @@ class Prompt:
     tokens: TokenCache
     preamble: int = 0  # tokens that a context shift keeps unless told otherwise
     checkpoints: tuple[int, ...] = ()
+    text: str = ""  # what the template wrote
 
 
 def too_long(tokens: int, window: int, exact: bool = True) -> RequestError:
@@ -75,11 +76,12 @@ def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
     template = runtime.template
     refuse_if_hopeless(runtime, sum(len(message.content) for message in conversation.messages))
     images = [image for message in conversation.messages for image in message.images]
-    tokens = rendered_tokens(runtime, template.render(conversation), images)
+    text = template.render(conversation)
+    tokens = rendered_tokens(runtime, text, images)
     if not runtime.settings.context_shift:
-        return Prompt(tokens)
+        return Prompt(tokens, text=text)
     preamble = TokenCache(template.tokenizer.tokenize(template.preamble(conversation)))
-    return Prompt(tokens, tokens.common_prefix(preamble, len(preamble)))
+    return Prompt(tokens, tokens.common_prefix(preamble, len(preamble)), text=text)
 
 
 def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from slotwise.slots.request import ContextShift, Probe, Request, Score
-from slotwise.slots.scheduler import PromptTooLong
+from slotwise.slots.admission import PromptTooLong
 from slotwise.slots.step import Shift, StepError, Truncate, Unshare
 from slotwise.slots.tokens import Media, TokenCache
 from tests.fakes import generation

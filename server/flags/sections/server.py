@@ -14,9 +14,17 @@ class ServerFlags:
         "addresses to listen on, or socket paths that end in .sock, separated by commas", "HOST")
     port: int = option("--port N", integer(0, 65535), 9931, "port to listen on; 0 is any free one", "PORT")
     metrics: bool = switch("--metrics", False, "serve Prometheus metrics at /metrics", "ENDPOINT_METRICS")
+    props: bool = switch("--props", False, "allow POST /props", "ENDPOINT_PROPS")
+    slots: bool = switch("--slots | --no-slots", True, "show the slots at /slots", "ENDPOINT_SLOTS")
+    api_prefix: str = option("--api-prefix PATH", lambda text: f"/{text.strip('/')}".rstrip("/"), "",
+        "serve everything under this path", "API_PREFIX")
     ui: bool = switch("--ui --webui | --no-ui --no-webui", True, "serve the page at /", "UI")
     verbosity: int = option("-lv --verbosity --log-verbosity N", integer(0), 3,
         "1 errors, 2 warnings, 3 information, 4 the engine's warnings, 5 everything", "LOG_VERBOSITY")
     verbose: bool = switch("-v --verbose --log-verbose", False, "log everything")
+    log_file: str = option("--log-file FILE", str, "", "also append the log to this file", "LOG_FILE")
+    log_jsonl: bool = switch("--log-jsonl | --no-log-jsonl", False,
+        "log one JSON object a line, to standard output", "LOG_JSONL")
+    log_disable: bool = switch("--log-disable", False, "log nothing")
     help: bool = switch("-h --help --usage", False, "show this help and exit")
     version: bool = switch("--version", False, "show the version and exit")

@@ -22,3 +22,11 @@ class SlotFlags:
         "prompt tokens that survive a shift; -1 is all (default: a chat's system prompt)")
     cache_prompt: bool = switch("--cache-prompt | --no-cache-prompt", True,
         "reuse cached prefixes", "CACHE_PROMPT")
+    cont_batching: bool = switch("-cb --cont-batching | -nocb --no-cont-batching", True,
+        "start new prompts while others are generating", "CONT_BATCHING")
+    stream_pause: int | None = option("--stream-pause MS", integer(1), None,
+        "longest that a step may keep streams waiting for others' prompts "
+        "(default: 250, or the time for 64 tokens if that is longer)", "STREAM_PAUSE")
+    deterministic: bool = switch("--deterministic", False,
+        "one request at a time, without cache or drafts, so that a seeded request repeats exactly", "DETERMINISTIC")
+    spm_infill: bool = switch("--spm-infill", False, "for /infill, put the suffix before the prefix")
