@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, Undefined, nodes
+from jinja2 import ChainableUndefined, Template, TemplateError, Undefined, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import SandboxedEnvironment
+
+from slotwise.server.prompt.sandbox import BoundedEnvironment
 
 
 class _GenerationTag(Extension):
@@ -19,6 +20,17 @@ class _GenerationTag(Extension):
     def parse(self, parser: Parser) -> list[nodes.Node]:
         next(parser.stream)
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+class _Absent(ChainableUndefined):
+    """Templates take it for granted that every tool and parameter has a description and a type."""
+
+    __slots__ = ()
+
+    def __add__(self, other: Any) -> Any:
+        return other
+
+    __radd__ = __add__
 
 
 def _to_json(
@@ -46,7 +58,9 @@ def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-_environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag])
+_environment = BoundedEnvironment(
+    undefined=_Absent, trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+)
 _environment.filters |= {"tojson": _to_json, "from_json": json.loads}
 _environment.globals |= {
     "raise_exception": _raise_exception,
@@ -55,4 +69,4 @@ _environment.globals |= {
 
 
 def compile_template(source: str) -> Template:
-    return _environment.from_string(source)
+    return _environment.bounded(source)

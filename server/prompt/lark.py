@@ -3,13 +3,15 @@
 import json
 from typing import Any
 
+from slotwise.server.prompt.schemas import enforceable
+
 # One spelling for each separator lets the sampler feed it without asking the model.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 def json_rule(schema: dict[str, Any]) -> str:
     """The body of a rule for JSON under a schema."""
-    return "%json " + json.dumps({**schema, "x-guidance": _LAYOUT})
+    return "%json " + json.dumps({**enforceable(schema), "x-guidance": _LAYOUT})
 
 
 def schema_grammar(schema: dict[str, Any]) -> str:

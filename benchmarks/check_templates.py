@@ -1,0 +1,154 @@
+"""Has each of the engine's templates write calls, then parses them back and holds them against the grammar.
+
+python -m benchmarks.check_templates "$(python scripts/engine.py source)/models/templates"
+"""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+
+from slotwise.server.prompt.conversation import Conversation, Message, Tool, ToolCall
+from slotwise.server.prompt.formats.generic import GENERIC
+from slotwise.server.prompt.parts import CallArguments, CallStart, Reasoning, Text
+from slotwise.server.prompt.template import ChatTemplate
+from slotwise.server.prompt.tokenizer import PromptTokenizer
+
+FORECAST = Tool(
+    "get_forecast",
+    "The weather in the coming days",
+    {
+        "type": "object",
+        "properties": {
+            "city": {"type": "string", "description": "Where"},
+            "days": {"type": "integer", "minimum": 1, "maximum": 9},
+            "hourly": {"type": "boolean"},
+            "options": {"type": "object", "properties": {"fields": {"type": "array", "items": {"type": "string"}}}},
+            "unit": {"type": "string", "enum": ["celsius", "kelvin"]},
+            "zip": {"type": "string"},
+        },
+        "required": ["city", "days"],
+    },
+)
+GET = Tool("get")  # it has no parameters, and its name begins the other's
+ARGUMENTS = {
+    "city": "Zürich, {a} <b> 🦩",
+    "days": 3,
+    "hourly": True,
+    "options": {"fields": ["rain", "wind"]},
+    "unit": "kelvin",
+    "zip": "8001",
+}
+QUESTION = Message("user", "ZQQUESTION")
+ASKED = Conversation([QUESTION], tools=(FORECAST, GET))
+
+
+class NoVocabulary:
+    """With no special tokens, everything that a template writes is text."""
+
+    special, end_tokens, bos, eos = {}, frozenset(), 0, 1
+
+    def text(self, token):
+        return ("<s>", "</s>")[token]
+
+    def tokenize(self, text):
+        return []
+
+
+class _Bytes:
+    tokens = [*(bytes([byte]) for byte in range(256)), b"\xff<end>"]
+    eos_token_id, bos_token_id, special_token_ids = 256, None, [256]
+
+    def __call__(self, text):
+        return list(text.encode() if isinstance(text, str) else text)
+
+
+BYTES = LLTokenizer(TokenizerWrapper(_Bytes()))
+
+
+def load(source, **options):
+    return ChatTemplate(source, PromptTokenizer(NoVocabulary(), source), **options)
+
+
+def accepts(grammar, text):
+    matcher = LLMatcher(BYTES, grammar, log_level=0)
+    assert not matcher.is_error(), matcher.get_error()
+    return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+
+
+def split(plan, pieces):
+    """The reasoning, the text and the calls of a reply that arrives in these pieces."""
+    splitter = plan.splitter()
+    parts = [part for piece in pieces for part in splitter.feed(piece)] + splitter.finish()
+    calls = [
+        (start.name, "".join(p.text for p in parts if isinstance(p, CallArguments) and p.index == start.index))
+        for start in parts
+        if isinstance(start, CallStart)
+    ]
+    reasoning, text = ("".join(p.text for p in parts if isinstance(p, kind)) for kind in (Reasoning, Text))
+    return reasoning, text, [(name, json.loads(arguments)) for name, arguments in calls]
+
+
+def calling(calls):
+    made = (ToolCall(f"call0000{n}", name, json.dumps(arguments)) for n, (name, arguments) in enumerate(calls))
+    return Message("assistant", tool_calls=tuple(made))
+
+
+def written(template, calls):
+    """The template's own text for these calls."""
+    return template.renderer(ASKED).written([QUESTION, calling(calls)], ASKED.tools)
+
+
+def plan_for(template, conversation, schema=None):
+    return template.reply_plan(conversation, template.render(conversation), schema)
+
+
+def check(template):
+    """Raises AssertionError with the first thing that is wrong."""
+    renderer = template.renderer(ASKED)
+    calls = [(FORECAST.name, ARGUMENTS), (GET.name, {})][: 2 if renderer.calls.between else 1]
+    assert FORECAST.description in template.render(ASKED), "the prompt does not describe the tools"
+    results = [Message("tool", f"result {call.id}", tool_call_id=call.id) for call in calling(calls).tool_calls]
+    history = template.render(replace(ASKED, messages=[QUESTION, calling(calls), *results]))
+    assert all(result.content in history for result in results), "the prompt drops a result"
+
+    text, plan = written(template, calls), plan_for(template, ASKED)
+    assert ARGUMENTS["city"] in history, "the prompt drops a call"
+    thought = f"Hm.{plan.reasoning.close}" if plan.reasoning and plan.reasoning.already_open else ""
+    reply, expected = thought + text, (thought and "Hm.", "", calls)
+    for pieces in (reply, *((reply[:cut], reply[cut:]) for cut in range(len(reply)))):  # first, one at a time
+        assert split(plan, pieces) == expected, f"it parses as {split(plan, pieces)}"
+
+    assert text.startswith(plan.triggers), "no trigger begins a call"
+    required = plan_for(template, replace(ASKED, tool_choice="required"))
+    for grammar in (plan.grammar, required.grammar):
+        assert accepts(grammar, text), "the grammar rejects the template's own calls"
+    for wrong in ({"days": "soon"}, {"days": 12}, {"unit": "miles"}, {"other": 1}):
+        bad = written(template, [(FORECAST.name, {"city": "Oslo", "days": 3} | wrong)])
+        assert not accepts(plan.grammar, bad), f"the grammar accepts {wrong}"
+    assert not accepts(plan.grammar, written(template, [(FORECAST.name, {"city": "Oslo"})])), "days can be left out"
+
+
+def survey(folder):
+    """For each template that mentions tools: its name, the style of its calls, and what is wrong, if anything."""
+    for path in sorted(Path(folder).glob("*.jinja")):
+        source = path.read_text(encoding="utf-8")
+        if "tool" not in source:
+            continue
+        template = load(source)
+        calls = template.renderer(ASKED).calls
+        try:
+            check(template)
+            problem = "its own format is not recognised; it gets the generic one" if calls is GENERIC else ""
+        except Exception as error:
+            problem = str(error) or repr(error)
+        yield path.stem, calls.style.name, problem
+
+
+if __name__ == "__main__":
+    rows = list(survey(sys.argv[1]))
+    for name, style, problem in rows:
+        print(f"{name:52} {style:9} {problem or 'ok'}")
+    print(f"{sum(not problem for *_, problem in rows)} of {len(rows)} round-trip in their own format")
