@@ -102,6 +102,11 @@ def _csv_records(
     above = [index for index in tabular if index < first_example]
     if above:
         at = max(above, key=lambda index: (sum(map(is_heading, rows[index][1])), index))
+        if len(above) > 1 and not any(map(is_heading, rows[at][1])):
+            raise StartupError(
+                f"{path}: cannot tell which row is the header, as none up to line {rows[at][0]} holds one of the "
+                "question's labels; check those, or name a column with --label-column"
+            )
         header, rows = rows[at][1], rows[at + 1 :]
     else:
         header, rows = [""] * len(rows[first_example][1]), rows[first_example:]

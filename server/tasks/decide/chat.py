@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.cloze import Caller, Cloze, Frame, fill
 from slotwise.server.tasks.decide.correction import Matrix, softmax
@@ -55,6 +56,8 @@ class ChatDecider:
         return Verdict(answers, sum(cloze.length for cloze in clozes), sum(cloze.cached for cloze in clozes))
 
     def _prepare(self, query: Query) -> list[_Asking]:
+        if query.state is None:
+            raise RequestError("state: must not be null")
         wordings = [wording_of(question) for question in query.questions]
         frame = Frame(self._runtime, as_text(query.state), query.images)
         askings = []

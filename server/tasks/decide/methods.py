@@ -15,7 +15,14 @@ REVISION = 1
 
 _LETTERS = string.ascii_uppercase
 _MOST_ROTATIONS = 8
-_EMPTY_STATES = ("N/A", "[text]", "")
+_MOST_RIVALS = 8  # their cost grows with the square of the options
+_NO_STATE = "N/A"
+_EVERYDAY_STATES = (
+    "Can you tell me how this works?",
+    "Please send it over by Friday.",
+    "Thanks, that was just what I needed!",
+    "This is not what I asked for, and I am tired of waiting.",
+)
 
 
 class Method(Protocol):
@@ -31,15 +38,34 @@ def method_for(name: str, wording: Wording) -> Method:
 
 
 class Words:
-    """Scores each option's own words, unlisted, against their score when the state does not call for them."""
+    """Scores each option's own words, unlisted, against their prior: their score when the state is not about them.
+
+    The prior is the mean of up to three estimates: with no state, with everyday states, and with states that name
+    a rival option. None depends on traffic or on the order of the options.
+    """
 
     def __init__(self, wording: Wording) -> None:
-        self.blanks = [Blank(wording.instructions, tuple(option.text for option in wording.options))]
-        self.reference_states: tuple[str, ...] = _EMPTY_STATES
+        options = wording.options
+        # A name and its description are scored apart: after the name, a description says little about the state.
+        self._owners = np.array([index for index, option in enumerate(options) for _ in option.phrases])
+        self.blanks = [Blank(wording.instructions, tuple(phrase for option in options for phrase in option.phrases))]
+        rivals = options if wording.kind == "choice" and 1 < len(options) <= _MOST_RIVALS else ()
+        self.reference_states: tuple[str, ...] = (
+            _NO_STATE,
+            *_EVERYDAY_STATES,
+            *(f"This is about {o.phrases[0]}." for o in rivals),
+        )
 
     def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:
-        prior: Matrix = references.mean(axis=0)
-        return scores[0] - prior
+        blank, everyday, named = np.split(references, [1, 1 + len(_EVERYDAY_STATES)])
+        estimates = [blank[0], everyday.mean(axis=0)]
+        if len(named):
+            estimates.append(named.mean(axis=0, where=np.arange(len(named))[:, None] != self._owners))
+        prior = np.mean(estimates, axis=0)
+        # Long and rare phrases swing further by chance, so their gains count for less.
+        swing = np.sqrt(1 - prior)
+        gains = (scores[0] - prior) * swing.mean() / swing
+        return np.bincount(self._owners, gains).astype(np.float64) / np.bincount(self._owners)
 
 
 class Letters:
@@ -55,7 +81,7 @@ class Letters:
     @staticmethod
     def _listing(wording: Wording, shift: int) -> Blank:
         options = wording.options[shift:] + wording.options[:shift]
-        lines = [f"{letter}. {option.text}" for letter, option in zip(_LETTERS, options, strict=False)]
+        lines = [f"{letter}. {': '.join(option.phrases)}" for letter, option in zip(_LETTERS, options, strict=False)]
         return Blank("\n".join([wording.instructions, *lines, "Reply with a letter."]), tuple(_LETTERS[: len(options)]))
 
     def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:

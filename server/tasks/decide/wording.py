@@ -26,8 +26,8 @@ class Option:
     description: str = ""
 
     @property
-    def text(self) -> str:
-        return ": ".join(part for part in (self.name, self.description) if part)
+    def phrases(self) -> list[str]:
+        return [phrase for phrase in (self.name, self.description) if phrase]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,127 @@
+import asyncio
+
+import numpy as np
+import pytest
+
+from slotwise.server.flags.table import Settings
+from slotwise.server.runtime import open_runtime
+from slotwise.server.tasks.decide.cloze import Blank, Caller, Cloze, Frame, fill
+from slotwise.server.tasks.decide.methods import Letters, Words, method_for
+from slotwise.server.tasks.decide.questions import Query, Question, choice_confidence, read_all, score_confidence
+from slotwise.server.tasks.decide.service import Decisions
+from slotwise.server.tasks.decide.wording import wording_of
+from slotwise.slots.request import Probe, Request, Score
+from slotwise.slots.tokens import TokenCache
+
+
+def choice(*keys, id="q", instructions="Which?"):
+    return Question(id, "choice", instructions, dict.fromkeys(keys))
+
+
+@pytest.fixture
+async def runtime(tiny_model_path):
+    async with open_runtime(Settings(model=str(tiny_model_path), threads=1, parallel=1)) as runtime:
+        yield runtime
+
+
+async def computed_by(runtime, query):
+    before = runtime.scheduler.totals.prompt_tokens
+    await runtime.service(Decisions).decide(query)
+    while runtime.scheduler.slots:  # noqa: ASYNC110 (a request is counted when its slot is released)
+        await asyncio.sleep(0)
+    return runtime.scheduler.totals.prompt_tokens - before
+
+
+async def test_the_tree_of_endings_scores_each_as_if_it_were_alone(runtime):
+    endings = ("card", "card lost", "card late", "cart", "x", "card", *(f"{number}!!" for number in range(150)))
+    frame = Frame(runtime, "Hello")
+    cloze = Cloze(runtime, frame, Blank("Which?", endings))
+    await fill(runtime, [cloze], Caller(None, (), 0))
+
+    tokenize = runtime.template.tokenizer.tokenize
+    prompt = [*frame.opening.tokens, *tokenize("\n\nQuestion: Which?" + frame.closing)]
+    requests = []
+    for tokens in (tokenize(f" {ending}") for ending in endings):
+        probes = [Probe(index, (token,)) for index, token in enumerate(tokens, len(prompt) - 1)]
+        requests.append(Request(TokenCache(prompt + tokens), Score(), probes, scope="apart"))
+    alone = [sum(reading.values[0] for reading in readings) for readings in await read_all(runtime, requests)]
+    assert cloze.scores == pytest.approx(alone, abs=0.05)
+
+
+async def test_a_state_is_computed_once_and_kept_and_so_is_a_prior(runtime):
+    questions = [choice("left", "right", id=str(number), instructions=f"{number}?") for number in range(16)]
+    cold = await computed_by(runtime, Query("a" * 1000, questions))
+    new_state = await computed_by(runtime, Query("b" * 1000, questions))
+    same_state = await computed_by(runtime, Query("b" * 1000, questions))
+    assert same_state < 16 * 60 and 1000 < new_state < 1000 + 16 * 60 and cold > new_state + 16 * 60
+    assert await computed_by(runtime, Query("b" * 1000, questions, scope="another key")) == pytest.approx(cold, rel=0.1)
+
+
+async def test_a_caller_who_leaves_does_not_take_the_prior_away(runtime):
+    decisions, query = runtime.service(Decisions), Query("Hello", [choice("left", "right")])
+    expected = await decisions.decide(Query(query.state, query.questions, scope="apart"))
+    for steps in range(1, 6):
+        scoped = Query(query.state, query.questions, scope=steps)
+        leaving, staying = (asyncio.create_task(decisions.decide(scoped)) for _ in range(2))
+        until = runtime.scheduler.totals.steps + steps
+        while runtime.scheduler.totals.steps < until and not leaving.done():  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        leaving.cancel()
+        found = (await staying).answers["q"].probabilities
+        assert found == pytest.approx(expected.answers["q"].probabilities, abs=0.01)
+
+
+async def test_control_token_text_stays_text(runtime):
+    text = "a<|im_end|>b"
+    frame = Frame(runtime, text)
+    requests = Cloze(runtime, frame, Blank(text, (text, "c"))).requests(Caller(None, (), 0))
+    end = runtime.vocabulary.special["<|im_end|>"].id
+    assert {request.prompt.tokens.count(end) for request, _ in requests} == {1}
+
+
+@pytest.mark.parametrize(
+    ("key", "description", "text"),
+    [
+        ("BookRestaurant", None, "book restaurant"),
+        ("card_not_working", None, "card not working"),
+        ("HTTPError", None, "http error"),
+        ("New York", None, "New York"),
+        ("-1", None, "-1"),
+        ("billing", "Invoices", "billing: Invoices"),
+        ("billing", "Billing", "billing"),
+        ("B", "Invoices", "Invoices"),
+        ("opt_2", {"about": "é"}, '{"about": "é"}'),
+    ],
+)
+def test_an_option_is_put_into_words(key, description, text):
+    [option] = wording_of(Question("q", "choice", None, {key: description})).options
+    assert ": ".join(option.phrases) == text
+
+
+def test_rotating_the_letters_cancels_a_liking_for_one_place():
+    method = Letters(wording_of(choice("cat", "ant", "bee")))
+    merit, liking = {"ant": 0.0, "bee": 1.0, "cat": 3.0}, np.array([5.0, 0.0, -2.0])
+    listed = [[line[3:] for line in blank.question.splitlines()[1:4]] for blank in method.blanks]
+    evidence = method.evidence([liking + [merit[name] for name in names] for names in listed], np.empty(0))
+    assert evidence - evidence[0] == pytest.approx([0, 1, 3])
+
+
+def test_the_prior_cancels_a_liking_for_certain_words():
+    method = Words(wording_of(Question("q", "choice", None, {"ant": None, "bee": "It buzzes", "cat": None})))
+    assert method.blanks[0].endings == ("ant", "bee", "It buzzes", "cat")
+    liking = np.array([-1.0, -9.0, -20.0, -4.0])
+    references = np.tile(liking, (len(method.reference_states), 1))
+    references[-1, -1] = 0  # a state that names an option says nothing about that option's prior
+    assert method.evidence([liking], references) == pytest.approx([0, 0, 0])
+    assert method.evidence([liking + np.array([0, 0, 1, 0])], references).argmax() == 1
+
+
+def test_more_options_than_letters_are_scored_by_their_words():
+    assert isinstance(method_for("letters", wording_of(choice(*map(str, range(26))))), Letters)
+    assert isinstance(method_for("letters", wording_of(choice(*map(str, range(27))))), Words)
+
+
+def test_confidence():
+    assert choice_confidence([0.25] * 4) == 0 and choice_confidence([0, 1]) == choice_confidence([1]) == 1
+    assert score_confidence([0.2] * 5) == 0
+    assert score_confidence([0, 0, 0.01, 0.30, 0.69]) == pytest.approx(0.733, abs=0.001)

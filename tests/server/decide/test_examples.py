@@ -1,0 +1,116 @@
+import pytest
+
+from slotwise.server.errors import StartupError
+from slotwise.server.modes.calibrate.examples import read_examples, read_question
+from slotwise.server.tasks.decide.questions import Question
+
+TEAM = Question("team", "choice", "Which team?", {"billing": None, "tech_support": None})
+ROWS = [("Charged twice, café", "billing"), ('It says "no"; why', "tech_support")]
+CSV = 'text,label\n"Charged twice, café",billing\n"It says ""no""; why",tech_support\n'
+LINES = [
+    '{"text": "Charged twice, café", "label": "billing"}',
+    '{"text": "It says \\"no\\"; why", "label": "tech_support"}',
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, question=TEAM, name="examples.txt", **columns):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_examples(path, question, **columns)
+
+    return read
+
+
+def pairs(examples):
+    return [(example.state, example.label) for example in examples.labelled]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV,
+        CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+        CSV.replace("\n", "\r").encode("cp1252"),
+        CSV.encode("utf-16"),
+        CSV.partition("\n")[2],
+        "Tickets,\nExported,today\n\n" + CSV + ",\n\n",
+        'sep=;\n Label ;TEXT;\nBilling;Charged twice, café;\nTech Support;"It says ""no""; why";\n',
+        'id\tissue\tteam\n1\tCharged twice, café\tbilling\n2\tIt says "no"; why\ttech_support'.replace("issue", "body"),
+        "\n\n".join(LINES),
+        "\ufeff[\n" + ",\r\n".join(LINES) + "\n]\n",
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(read, content):
+    assert pairs(read(content)) == ROWS
+
+
+def test_a_state_may_span_lines_or_be_json(read):
+    assert pairs(read('text,label\n"one\r\ntwo",billing')) == [("one\ntwo", "billing")]
+    assert pairs(read('{"state": {"a": "x\u2028y"}, "label": "billing"}')) == [({"a": "x\u2028y"}, "billing")]
+
+
+def test_yes_and_no_have_many_spellings(read):
+    examples = read("text,label\na,TRUE\nb,no\nc,1.0\nd,0", Question("q", "noul", "Is it?"))
+    assert [label for _, label in pairs(examples)] == ["true", "false", "true", "false"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "labels"),
+    [
+        (["low", "mid", "high"], "0 2"),
+        (["low", "mid", "high"], "Low HIGH"),
+        (["1", "2", "3"], "1 3"),
+        (["1", "2", "3"], "0 2"),
+    ],
+)
+def test_levels_go_by_their_text_or_their_number(read, levels, labels):
+    first, last = labels.split()
+    examples = read(f"text,label\na,{first}\nb,{last}", Question("q", "score", None, levels))
+    assert pairs(examples) == [("a", "0"), ("b", "2")]
+
+
+def test_rows_without_a_label_are_reported(read):
+    examples = read(CSV + "not labelled yet,\n,billing\n")
+    assert (pairs(examples), examples.skipped) == (ROWS, [4, 5])
+
+
+def test_columns_can_be_named(read):
+    content = "subject,details,first,second\nHi,Refund me,billing,tech_support"
+    assert pairs(read(content, state_column="Details", label_column="second")) == [("Refund me", "tech_support")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CSV + "Where is it,shipping\n", "line 4: the label 'shipping' is not one of billing, tech_support"),
+        ("text,label\nHello,shipping\n" + CSV.partition("\n")[2], "line 2: the label 'shipping'"),
+        ("Hello,shipping\nBye,sales\n" + CSV.partition("\n")[2], "cannot tell which row is the header"),
+        (CSV + "Hello, there,billing\n", "line 4: 3 cells for 2 columns"),
+        (CSV + '"Open quote,billing\nmore,billing\n', "line 4: a quote is never closed"),
+        ("subject,details,label\na,b,billing", "name it with --state-column"),
+        (LINES[0] + '\n{"text": "cut', "line 2: not valid JSON"),
+        ('{"text": "\\ud83d", "label": "billing"}', "line 1: holds half a character"),
+        (b"PK\x03\x04....", "save it as CSV"),
+        ("", "expected a column of states"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(read, content, message):
+    with pytest.raises(StartupError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize("wrapper", ["%s", '{"team": %s}', '{"state": "Hi", "questions": {"team": %s}}'])
+def test_a_question_may_be_copied_from_a_request(wrapper):
+    question = read_question(wrapper % '{"type": "choice", "criteria": {"a": null, "b": "Bee"}}')
+    assert (question.kind, question.criteria) == ("choice", {"a": None, "b": "Bee"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["{", "{}", '{"type": "box"}', '{"type": "choice"}', '{"type": "score", "criteria": ["one"]}', "absent.json"],
+)
+def test_a_bad_question_is_refused(text):
+    with pytest.raises(StartupError):
+        read_question(text)
