@@ -47,10 +47,10 @@ class Answerer:
         """The mean over the orders in which the question was asked."""
         traits, first = self._traits, asked[0][0]
         temperature = self._temperature(first, has_images)
-        orders = [self._probabilities(item, scores, temperature or 1.0) for item, scores in asked]
+        orders = [self._probabilities(item, scores, temperature) for item, scores in asked]
         probabilities = {key: sum(order[key] for order in orders) / len(orders) for key in orders[0]}
         values = list(probabilities.values())
-        answer = replace(default_answer(question, probabilities), calibrated=temperature is not None)
+        answer = default_answer(question, probabilities)
         if traits.confidence:
             answer = replace(answer, confidence=traits.confidence(values))
         if question.kind == "score" and traits.median_score:
@@ -60,9 +60,9 @@ class Answerer:
             answer = replace(answer, legend=legend)
         return answer
 
-    def _temperature(self, item: Item, has_images: bool) -> float | None:
+    def _temperature(self, item: Item, has_images: bool) -> float:
         names = [*["image"] * has_images, f"{item.kind}.{self._traits.bucket(len(item.options))}", item.kind]
-        return next((self._temperatures[name] for name in names if name in self._temperatures), None)
+        return next((self._temperatures[name] for name in names if name in self._temperatures), 1.0)
 
     def _probabilities(self, item: Item, scores: Scores, temperature: float) -> dict[str, float]:
         logits = np.array(scores, np.float64)

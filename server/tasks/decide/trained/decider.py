@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from slotwise.server.errors import StartupError
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.decide.questions import Query, Verdict, read_all
+from slotwise.server.tasks.decide.questions import Query, Verdict, prefill_all
 from slotwise.server.tasks.decide.trained.admission import admit
 from slotwise.server.tasks.decide.trained.answers import Answerer
 from slotwise.server.tasks.decide.trained.items import Item
@@ -34,8 +34,8 @@ class TrainedDecider:
 
     async def decide(self, query: Query) -> Verdict:
         items, passes = await self._runtime.prepare(self._plan, query)
-        readings = await read_all(self._runtime, [one.request for one in passes])
-        scores = [row for one, read in zip(passes, readings, strict=True) for row in one.scores(read)]
+        done = await prefill_all(self._runtime, [one.request for one in passes])
+        scores = [row for one, event in zip(passes, done, strict=True) for row in one.scores(event.readings)]
         asked: dict[str, list[tuple[Item, Scores]]] = defaultdict(list)
         for item, row in zip(items, scores, strict=True):
             asked[item.id].append((item, row))
@@ -43,7 +43,8 @@ class TrainedDecider:
             question.id: self._answerer.answer(question, asked[question.id], bool(query.images))
             for question in query.questions
         }
-        return Verdict(answers, sum(len(one.request.prompt) for one in passes))
+        usages = [event.usage for event in done]
+        return Verdict(answers, sum(u.prompt_tokens for u in usages), sum(u.cached_tokens for u in usages))
 
     def _plan(self, query: Query) -> tuple[list[Item], list[Pass]]:
         limits = self._runtime.limits

@@ -7,13 +7,13 @@ from typing import Any
 from jinja2 import TemplateSyntaxError
 
 from slotwise.server.errors import RequestError, StartupError
-from slotwise.server.prompt.conversation import IMAGE_MARK, Image
+from slotwise.server.prompt.conversation import IMAGE_MARK
 from slotwise.server.prompt.jinja import compile_template
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.questions import Query
 from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.traits import Traits
-from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens
+from slotwise.server.tasks.prompts import image_tokens, refuse_if_hopeless, rendered_tokens
 from slotwise.slots.tokens import TokenCache
 
 _TEMPLATE = "tokenizer.chat_template.systemone"
@@ -24,10 +24,10 @@ _TAGS = {"state": "\udc11", "question": "\udc12", "option": "\udc13"}
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
-    """The template variables that all the prompts of a query share."""
+    """What all the prompts of a query share."""
 
     variables: dict[str, Any]
-    images: tuple[Image, ...]
+    images: list[TokenCache]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ class Prompter:
         variables |= {f"mark_{name}": tag for name, tag in _TAGS.items()}
         if self.traits.sees_all_questions:
             variables["questions"] = [self._variables(item) for item in items]
-        return Sheet(variables, query.images)
+        return Sheet(variables, [image_tokens(self.runtime, image) for image in query.images])
 
     def render(self, sheet: Sheet, item: Item, **overrides: Any) -> str:
         own = self._variables(item)
@@ -76,11 +76,18 @@ class Prompter:
         except Exception as error:  # a template can raise anything
             raise RequestError(f"the model's systemone template refused questions.{item.id}: {error}") from None
 
-    def tokenize(self, text: str, images: Sequence[Image] = ()) -> TokenCache:
-        return rendered_tokens(self.runtime, text, images, add_bos=False)
+    def tokenize(self, text: str) -> TokenCache:
+        return rendered_tokens(self.runtime, text, add_bos=False)
 
     def prompt(self, sheet: Sheet, item: Item) -> TokenCache:
-        return self.tokenize(self.render(sheet, item), sheet.images)
+        first, *rest = self.render(sheet, item).split(IMAGE_MARK)
+        if len(rest) != len(sheet.images):
+            raise RequestError(f"the model's systemone template placed {len(rest)} of the {len(sheet.images)} images")
+        prompt = self.tokenize(first)
+        for image, after in zip(sheet.images, rest, strict=True):
+            prompt.extend(image)
+            prompt.extend(self.tokenize(after))
+        return prompt
 
     def pieces(self, sheet: Sheet, item: Item) -> list[Piece]:
         """For a model that was trained on pieces tokenised one by one."""

@@ -1,0 +1,109 @@
+"""Races two servers on a chat model tagged as an openjev decision model, and prints a Markdown table.
+
+The answers mean nothing, but the work is that of a real one: 16 questions on a state of 700 tokens.
+"""
+
+import argparse
+import asyncio
+import shlex
+import sys
+import tempfile
+import time
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import gguf
+
+from benchmarks import prose
+from benchmarks.contestant import Contestant, Json
+from slotwise.server.machine import usable_cores
+from slotwise.server.models.locate import ModelSource, locate
+
+QUESTIONS, STATE_TOKENS = 16, 700
+TEMPLATE = (
+    "<|im_start|>user\nRead this:\n{{ state }}\n\nDecide: {{ instructions }}\n"
+    "{% for o in options %}({{ 'ABCDEFGHIJ'[loop.index0] }}) {{ o.key }} {{ o.description or '' }}\n{% endfor %}"
+    "Give one letter.<|im_end|>\n<|im_start|>assistant{{ '\\n' }}"
+)
+WORKLOADS = ("A new state", "The same state, new questions")
+
+
+def tag_as_openjev(source: Path, target: Path) -> None:
+    reader = gguf.GGUFReader(source)
+    architecture = reader.fields["general.architecture"].contents()
+    writer = gguf.GGUFWriter(target, architecture)
+    for key, field in reader.fields.items():
+        if not key.startswith("GGUF.") and key != "general.architecture":
+            writer.add_key_value(key, field.contents(), *field.types[:2])
+    writer.add_string(f"{architecture}.decision.type", "openjev")
+    writer.add_string("tokenizer.chat_template.systemone", TEMPLATE)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def questions(rng: Random) -> Json:
+    shapes: list[Json] = [
+        {"type": "noul"},
+        {"type": "choice", "criteria": dict.fromkeys(["baker", "pilot", "nurse", "farmer"])},
+        {"type": "score", "criteria": ["never", "sometimes", "always"]},
+    ]
+    return {f"q{number}": {"instructions": prose.question(rng), **shapes[number % 3]} for number in range(QUESTIONS)}
+
+
+async def one_round(server: Contestant, number: int) -> list[tuple[float, Json]]:
+    rng = Random(number)
+    state, results = prose.document(rng, STATE_TOKENS), []
+    for _ in WORKLOADS:
+        started = time.perf_counter()
+        reply = await server.post("/v1/systemone", {"state": state, "questions": questions(rng)})
+        results.append((time.perf_counter() - started, reply))
+    return results
+
+
+async def race(servers: list[Contestant], rounds: int) -> None:
+    results: list[list[list[tuple[float, Json]]]] = [[], []]
+    for server in servers:
+        await server.post("/v1/systemone", {"state": "Hello.", "questions": questions(Random(-1))})
+    for number in range(rounds):
+        for side in (0, 1) if number % 2 else (1, 0):
+            results[side].append(await one_round(servers[side], number))
+    print("| Workload | Median ratio (range) | Median seconds | Input tokens |\n|---|---|---|---|")
+    for index, title in enumerate(WORKLOADS):
+        seconds = [[result[index][0] for result in side] for side in results]
+        ratios = [peer / ours for ours, peer in zip(*seconds, strict=True)]
+        cells = [
+            title,
+            f"**{median(ratios):.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})",
+            " / ".join(f"{median(side):.2f}" for side in seconds),
+            " / ".join(str(side[-1][index][1]["usage"]["input_tokens"]) for side in results),
+        ]
+        print(f"| {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", required=True, help="the other server's command, with any flags of its own")
+    parser.add_argument("--ours", default=str(Path(sys.executable).with_name("slotwise")), help="likewise")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a path or a repository")
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    is_path = Path(arguments.model).exists()
+    source = locate(ModelSource(path=arguments.model) if is_path else ModelSource(repo=arguments.model)).path
+    print(f"{source.name}, {arguments.threads} threads, {arguments.rounds} rounds; pairs are ours / the peer's\n")
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "openjev.gguf")
+        tag_as_openjev(source, model)
+        flags = ["-m", str(model), "-t", str(arguments.threads)]
+        commands = [shlex.split(command) + flags for command in (arguments.ours, arguments.peer)]
+        with Contestant(commands[0]) as ours, Contestant(commands[1]) as peer:
+            asyncio.run(race([ours, peer], arguments.rounds))
+
+
+if __name__ == "__main__":
+    main()
