@@ -35,9 +35,11 @@ else:
 
 # Each would change the reply, so passing over it would be a lie. The value is what means "off".
 _UNSUPPORTED: Json = {
-    "grammar": "",
-    "json_schema": None,
-    "response_format": {"type": "text"},
+    "grammar_lazy": False,
+    "grammar_triggers": [],
+    "preserved_tokens": [],
+    "reasoning_control": False,
+    "web_search_options": None,
     "tools": [],
     "functions": [],
     "best_of": 1,
@@ -49,6 +51,25 @@ _UNSUPPORTED: Json = {
 class AdapterScale(Body):
     id: int
     scale: float = Field(0.0, ge=-1e6, le=1e6)
+
+
+class _NamedSchema(Body):
+    value: Json = Field(default={}, alias="schema")
+
+
+class ResponseFormat(_NamedSchema):
+    """The schema is inside `json_schema` in OpenAI's chat, and beside `type` everywhere else."""
+
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: _NamedSchema | None = None
+
+    def as_schema(self) -> Json | None:
+        if self.type == "text":
+            return None
+        holder = self.json_schema or self
+        if self.type == "json_schema" and "value" not in holder.model_fields_set:
+            raise RequestError("a format of type json_schema needs a schema")
+        return holder.value or ({"type": "object"} if self.type == "json_object" else {})
 
 
 class GenerationBody(_SamplerFields):
@@ -72,8 +93,12 @@ class GenerationBody(_SamplerFields):
     t_max_predict_ms: int = Field(-1, ge=-1, le=INT32_MAX)
     lora: list[AdapterScale] | None = None
     id_slot: int = Field(-1, ge=-1)
+    n_cache_reuse: int | None = Field(None, ge=0)
     priority: int = Field(0, ge=-1000, le=1000, description="Lower goes first")
     cache_salt: str = Field("", description="Cached prefixes are shared only under the same salt")
+    response_format: ResponseFormat = ResponseFormat()
+    json_schema: Json | None = None
+    grammar: str = Field("", description="GBNF")
 
     @model_validator(mode="before")
     @classmethod
@@ -101,10 +126,25 @@ class GenerationBody(_SamplerFields):
             return_progress=self.return_progress and self.stream,
             lora=None if self.lora is None else [(adapter.id, adapter.scale) for adapter in self.lora],
             id_slot=self.id_slot,
+            cache_reuse=self.n_cache_reuse,
             priority=self.priority,
             owner=owner,
             cache_salt=self.cache_salt,
+            schema=self._schema(),
+            grammar=self.grammar,
         )
+
+    def _formats(self) -> list[ResponseFormat]:
+        return [self.response_format]
+
+    def _schema(self) -> Json | None:
+        given = [self.json_schema, *(format.as_schema() for format in self._formats())]
+        schemas = [schema for schema in given if schema is not None]
+        if self.json_schema is not None and self.response_format.type == "json_object":
+            schemas = [schema for schema in schemas if schema != {"type": "object"}] or schemas
+        if any(schema != schemas[0] for schema in schemas):
+            raise RequestError("json_schema and the response format give different schemas")
+        return schemas[0] if schemas else None
 
     def _biases(self) -> list[tuple[int | str, float]] | None:
         pairs = self.logit_bias

@@ -27,8 +27,8 @@ def enforceable(schema: Schema) -> Schema:
     _note_references(schema, 1, depths, rebased='"$id"' in text or '"id": "' in text)
     if sum(depths.values()) > DEEPEST_SCHEMA:
         raise RequestError(f"a schema has too many references to follow ({len(depths)})")
-    schema = json.loads(text)
-    nodes = list(_walk(schema))
+    result: Schema = json.loads(text)
+    nodes = list(_walk(result))
     may_close = not any(map(_intersects, nodes))
     for node in nodes:
         for keyword, values in _VACUOUS.items():
@@ -36,7 +36,7 @@ def enforceable(schema: Schema) -> Schema:
                 del node[keyword]
         if may_close and _lists_all_it_needs(node):
             node.setdefault("additionalProperties", False)
-    return schema
+    return result
 
 
 def _note_references(value: Any, depth: int, depths: dict[object, int], rebased: bool) -> None:

@@ -1,17 +1,22 @@
 """Generating text: the one task behind chat and completions in every dialect."""
 
 import math
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from slotwise.server.errors import RequestError
 from slotwise.server.prompt.conversation import Conversation
-from slotwise.server.prompt.parts import Text
+from slotwise.server.prompt.parts import Part, Text
+from slotwise.server.prompt.plan import ReplyPlan
+from slotwise.server.prompt.splitter import ReplySplitter
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.constraints import Constraints
+from slotwise.server.tasks.options import Options
 from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, checked_token, raw_prompt, too_long
 from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
+from slotwise.slots import request as scheduled
+from slotwise.slots.llama.grammar import GrammarError
 from slotwise.slots.llama.sampler import ChainSampler
 from slotwise.slots.request import (
     ContextShift,
@@ -25,35 +30,20 @@ from slotwise.slots.request import (
 )
 from slotwise.slots.sampling import Sampling
 
-__all__ = ["Delta", "Event", "Generation", "Options", "Reply", "chat", "complete", "refuse_unless_generating"]
+__all__ = [
+    "Delta",
+    "Event",
+    "Generation",
+    "Options",
+    "Reply",
+    "chat",
+    "complete",
+    "count_tokens",
+    "refuse_unless_generating",
+]
 
 MAX_CHOICES = 1024  # prompts times n
 _LARGEST_BIAS = 1e6
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """What a request says. Whatever it leaves as None comes from the flags."""
-
-    max_tokens: int | None = None  # -1 is no limit
-    n: int = 1
-    stop: Sequence[str] = ()
-    sampling: dict[str, Any] = field(default_factory=dict)
-    logit_bias: Sequence[tuple[int | str, float]] | None = None  # by token id, or for each token of a text
-    logprobs: int | None = None  # how many alternatives to report with each token
-    prompt_logprobs: bool = False
-    post_sampling_probs: bool = False
-    cache_prompt: bool | None = None
-    n_keep: int | None = None
-    n_discard: int = 0
-    n_indent: int = 0
-    t_max_predict_ms: int = -1
-    return_progress: bool = False
-    lora: Sequence[tuple[int, float]] | None = None  # (id, scale); adapters left out are off
-    id_slot: int = -1
-    priority: int = 0
-    owner: str = ""  # of the API key
-    cache_salt: str = ""
 
 
 def refuse_unless_generating(runtime: Runtime) -> None:
@@ -69,7 +59,10 @@ def refuse_unless_generating(runtime: Runtime) -> None:
 class Generation:
     """Checked requests, `n` for each prompt. Nothing is computed until the events are read."""
 
-    def __init__(self, runtime: Runtime, prompts: list[Prompt], options: Options) -> None:
+    def __init__(
+        self, runtime: Runtime, prompts: list[Prompt], options: Options, conversation: Conversation | None = None
+    ) -> None:
+        """With a `conversation`, the one prompt is its rendering. This may compile a grammar, which takes time."""
         refuse_unless_generating(runtime)
         self.runtime = runtime
         self.options = options
@@ -81,14 +74,24 @@ class Generation:
             if len(prompt.tokens) >= runtime.limits.window:
                 raise too_long(len(prompt.tokens), runtime.limits.window)
         self.sampling = self._sampling()
+        constraints = runtime.service(Constraints)
+        self._plan: ReplyPlan | None = None
+        if conversation is None:
+            self._new_guide = constraints.for_text(options)
+        else:
+            self._plan, self._new_guide = constraints.for_chat(conversation, prompts[0].text, options)
+        self._pieces = constraints.speller.pieces if self._plan or self._new_guide else runtime.vocabulary.plain_pieces
         self.requests = [self._request(prompt, choice) for prompt in prompts for choice in range(options.n)]
 
     async def events(self) -> AsyncGenerator[list[Event], None]:
         """Events as they happen. Closing the generator cancels the work."""
+        splitters = [self._plan.splitter() if self._plan else None for _ in self.requests]
         try:
             with self.runtime.scheduler.submit(self.requests) as stream:
                 async for events in stream:
-                    yield [Delta(e.index, [Text(e.text)], e.picks) if isinstance(e, Output) else e for e in events]
+                    yield list(_split(events, splitters))
+        except GrammarError as error:
+            raise RequestError(f"the reply cannot go on under its schema or grammar: {error}") from None
         except SamplingError as error:
             raise RequestError(str(error)) from None
 
@@ -127,17 +130,19 @@ class Generation:
         sampling = self.sampling
         if sampling.seed != -1:
             sampling = replace(sampling, seed=sampling.seed + choice)
+        guide = self._new_guide() if self._new_guide else None
         sampler = ChainSampler(
-            sampling, vocabulary, tokens, runtime.limits.window, options.logprobs, options.post_sampling_probs
+            sampling, vocabulary, tokens, runtime.limits.window, options.logprobs, options.post_sampling_probs, guide
         )
         limit = settings.n_predict if options.max_tokens is None else options.max_tokens
         goal = Generate(
             sampler,
-            pieces=vocabulary.pieces if settings.special else vocabulary.plain_pieces,
+            pieces=vocabulary.pieces if settings.special else self._pieces,
             end_tokens=vocabulary.end_tokens,
             max_tokens=None if limit < 0 else limit,
-            stop=tuple(options.stop) or settings.stop,
+            stop=(tuple(options.stop) or settings.stop) + (runtime.template.stop_words if self._plan else ()),
             shift=self._shift(prompt) if settings.context_shift else None,
+            sampling=sampling,
             min_indent=options.n_indent,
             line_deadline=options.t_max_predict_ms / 1000 if options.t_max_predict_ms > 0 else None,
         )
@@ -154,6 +159,7 @@ class Generation:
             checkpoints=prompt.checkpoints,
             adapters=None if options.lora is None else runtime.adapter_scales(options.lora),
             slot=None if options.id_slot < 0 else options.id_slot,
+            cache_reuse=options.cache_reuse,
             priority=options.priority,
             reports_progress=options.return_progress,
         )
@@ -166,9 +172,27 @@ class Generation:
         return ContextShift(len(prompt.tokens) if keep < 0 else keep + bos, self.options.n_discard)
 
 
+def _split(events: Iterable[scheduled.Event], splitters: Sequence[ReplySplitter | None]) -> Iterator[Event]:
+    for event in events:
+        splitter = splitters[event.index]
+        if isinstance(event, Output):
+            parts: list[Part] = splitter.feed(event.text) if splitter else [Text(event.text)]
+            yield Delta(event.index, parts, event.picks)
+            continue
+        if isinstance(event, Finished) and splitter and (held := splitter.finish()):
+            yield Delta(event.index, held, [])
+        yield event
+
+
+async def count_tokens(runtime: Runtime, conversation: Conversation) -> int:
+    return len((await runtime.prepare(chat_prompt, runtime, conversation)).tokens)
+
+
 async def chat(runtime: Runtime, conversation: Conversation, options: Options) -> Generation:
     refuse_unless_generating(runtime)
-    return await runtime.prepare(lambda: Generation(runtime, [chat_prompt(runtime, conversation)], options))
+    return await runtime.prepare(
+        lambda: Generation(runtime, [chat_prompt(runtime, conversation)], options, conversation)
+    )
 
 
 async def complete(runtime: Runtime, prompts: Sequence[RawPrompt], options: Options) -> Generation:

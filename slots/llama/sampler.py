@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from slotwise.slots.llama import logits as rows
 from slotwise.slots.llama.chain import active_stages, build_chain
+from slotwise.slots.llama.grammar_guide import Guide
 from slotwise.slots.llama.native import lib, quick
 from slotwise.slots.llama.vocabulary import Vocabulary
 from slotwise.slots.request import Floats, Pick, Reading, SamplingError
@@ -44,6 +45,7 @@ class ChainSampler:
         window: int,
         logprobs: int | None = None,
         after_sampling: bool = False,
+        guide: Guide | None = None,
     ) -> None:
         """`logprobs` is how many alternatives to report: the model's own, or those left `after_sampling`."""
         # These two size buffers in the engine.
@@ -59,6 +61,10 @@ class ChainSampler:
         self._logprobs = logprobs
         self._after_sampling = after_sampling
         self._bias = _bias(settings, vocabulary)
+        self._guide = guide
+        self._started = False
+        self._forced: deque[int] = deque()  # the guide is past these already
+        self._longest_run = max(1, window // 8)  # so that one context shift makes room for a run
 
         stages = active_stages(settings)
         memory = {"penalties": settings.repeat_last_n, "dry": settings.dry_penalty_last_n}
@@ -71,13 +77,49 @@ class ChainSampler:
                 self._note(token)
 
     def sample(self, logits: Floats) -> list[Pick]:
-        allowed = logits
-        if self._bias:
-            allowed = logits.copy()
-            allowed[self._bias[0]] += self._bias[1]
+        """The next token, and then those that the guide leaves no choice about."""
+        if self._guide is None:
+            pick = self._draw(logits, self._biased(logits))
+            self._note(pick.token)
+            return [pick]
+        if not self._started:
+            self._started = True
+            self._forced.extend(self._guide.forced())
+        picks = []
+        if not self._forced:
+            picks.append(self._draw_guided(logits, self._guide))
+            self._forced.extend(self._guide.forced())
+        if self._logprobs is None:
+            picks += [Pick(self._forced.popleft()) for _ in range(min(len(self._forced), self._longest_run))]
+        elif not picks:  # a forced token's probability needs its own row of logits
+            token = self._forced.popleft()
+            certain = Reading([0.0], [(token, 0.0)][: self._logprobs])
+            picks.append(Pick(token, certain if self._after_sampling else rows.read(logits, (token,), self._logprobs)))
+        for pick in picks:
+            self._note(pick.token)
+        return picks
+
+    def _biased(self, logits: Floats) -> Floats:
+        if not self._bias:
+            return logits
+        biased = logits.copy()
+        biased[self._bias[0]] += self._bias[1]
+        return biased
+
+    def _draw_guided(self, logits: Floats, guide: Guide) -> Pick:
+        allowed = self._biased(logits)
+        if (mask := guide.mask()) is not None:
+            allowed = np.where(mask, allowed, np.float32(-np.inf))
+        while not guide.accept((pick := self._draw(logits, allowed)).token):
+            allowed = allowed.copy()
+            allowed[pick.token] = -np.inf
+        return pick
+
+    def _draw(self, logits: Floats, allowed: Floats) -> Pick:
         ids = self._shortlist(allowed)
         if len(ids) == 0:
-            raise SamplingError("no token is left to choose: logit_bias or ignore_eos bans them all")
+            those = "all that the schema or grammar allows" if self._guide else "them all"
+            raise SamplingError(f"no token is left to choose: logit_bias or ignore_eos bans {those}")
         table = np.zeros(len(ids), _CANDIDATE)
         table["id"], table["logit"] = ids, allowed[ids]
         candidates = _Candidates(table.ctypes.data, len(ids), -1, False)
@@ -85,12 +127,11 @@ class ChainSampler:
         if not 0 <= candidates.selected < len(table):
             raise SamplingError("the sampler settings left no token to choose")
         token = int(table["id"][candidates.selected])
-        self._note(token)
         if self._logprobs is None:
-            return [Pick(token)]
+            return Pick(token)
         if self._after_sampling:
-            return [Pick(token, _survivors(table[: candidates.size], candidates.selected, self._logprobs))]
-        return [Pick(token, rows.read(logits, (token,), self._logprobs))]
+            return Pick(token, _survivors(table[: candidates.size], candidates.selected, self._logprobs))
+        return Pick(token, rows.read(logits, (token,), self._logprobs))
 
     def _shortlist(self, logits: Floats) -> NDArray[np.intp]:
         if not self._top_k:

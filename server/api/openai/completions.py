@@ -93,7 +93,7 @@ async def completions(body: TextBody, runtime: Loaded, owner: Owner) -> Response
             if body.echo:
                 yield choice.as_json(*choice.echo(event.readings))
         elif isinstance(event, Progress):
-            return
+            yield choice.as_json("", [])
         elif not isinstance(event, Delta):
             yield choice.as_json("", [], event.reason)
         elif event.text or options.logprobs is not None:

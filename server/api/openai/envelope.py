@@ -6,11 +6,11 @@ from contextlib import aclosing
 
 import orjson
 
-from slotwise.server.api.options import GenerationBody, timings
+from slotwise.server.api.options import GenerationBody, prompt_progress, timings
 from slotwise.server.api.wire import Body, Json, new_id
 from slotwise.server.tasks.generate import Generation
 from slotwise.server.tasks.replies import Event
-from slotwise.slots.request import Finished, Prefilled, Usage
+from slotwise.slots.request import Finished, Prefilled, Progress, Usage
 
 FINISH_REASONS = {"end": "stop", "stop": "stop", "length": "length", "window": "length"}
 
@@ -65,10 +65,12 @@ async def chunks(
         async for events in batches:
             frames = []
             for event in events:
-                if isinstance(event, Prefilled):
+                if isinstance(event, Progress | Prefilled):
                     usages[event.index] = event.usage
                 for choice in choices_for(event):
                     fields: Json = {"choices": [choice]}
+                    if isinstance(event, Progress):
+                        fields["prompt_progress"] = prompt_progress(event)
                     if body.timings_per_token or choice["finish_reason"]:
                         fields["timings"] = timings(usages[event.index])
                     if body.stream_options.continuous_usage_stats:

@@ -5,24 +5,38 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from slotwise.server.api.chatting import ImageUrl, Turn
 from slotwise.server.api.wire import Body
-from slotwise.server.prompt.conversation import Message, Role, ToolCall
+from slotwise.server.prompt.conversation import Role, ToolCall
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool"}
+
+
+class Url(Body):
+    url: str
 
 
 class Part(Body):
     type: str
     text: str = ""
     refusal: str = ""
+    image_url: Url | str = ""
 
     @model_validator(mode="after")
-    def _only_text(self) -> "Part":
-        if self.type not in ("text", "input_text", "output_text", "refusal"):
+    def _is_complete(self) -> "Part":
+        if self.type == "image_url":
+            if not self.image_url:
+                raise ValueError("an image_url part needs image_url")
+        elif self.type not in ("text", "input_text", "output_text", "refusal"):
             raise ValueError(f"content of type {self.type!r} is not supported")
-        if not self.model_fields_set & {"text", "refusal"}:
+        elif not self.model_fields_set & {"text", "refusal"}:
             raise ValueError("a text part needs text")
         return self
+
+    def content(self) -> str | ImageUrl:
+        if self.type != "image_url":
+            return self.text or self.refusal
+        return ImageUrl(self.image_url if isinstance(self.image_url, str) else self.image_url.url)
 
 
 class CalledFunction(Body):
@@ -44,6 +58,7 @@ class ChatMessage(Body):
     content: str | list[Part] = ""
     name: str = ""
     reasoning_content: str = ""
+    reasoning: str = ""  # the same, as some clients name it
     tool_calls: list[PastCall] = []
     function_call: CalledFunction | None = None
     tool_call_id: str = ""
@@ -54,12 +69,10 @@ class ChatMessage(Body):
             raise ValueError(f"a {self.role} message needs content")
         return self
 
-    def as_message(self) -> Message:
-        content = self.content
-        if not isinstance(content, str):
-            content = "\n".join(part.text or part.refusal for part in content)
+    def as_turn(self) -> Turn:
+        parts = [self.content] if isinstance(self.content, str) else [part.content() for part in self.content]
         calls = [call.function.as_call(call.id) for call in self.tool_calls]
         if self.function_call:
             calls.append(self.function_call.as_call(""))
         role: Any = _ROLES.get(self.role, self.role)
-        return Message(role, content, self.name, self.reasoning_content, tuple(calls), self.tool_call_id)
+        return Turn(role, list(parts), self.name, self.reasoning_content or self.reasoning, calls, self.tool_call_id)

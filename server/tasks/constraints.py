@@ -1,0 +1,128 @@
+"""From a request's schema, grammar, tools and reasoning budget to the guide that its sampler follows."""
+
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from slotwise.server.errors import RequestError, StartupError
+from slotwise.server.prompt.conversation import Conversation, Tool
+from slotwise.server.prompt.lark import schema_grammar
+from slotwise.server.prompt.plan import ReasoningTags, ReplyPlan
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.gbnf import gbnf_to_lark
+from slotwise.server.tasks.options import Options
+from slotwise.slots.llama.grammar import Compiler, GrammarError
+from slotwise.slots.llama.grammar_guide import Grammar, Guide, Thinking
+from slotwise.slots.llama.grammar_speller import Speller
+
+NewGuide = Callable[[], Guide]
+
+
+class Constraints:
+    """One for each runtime. Its methods may take a while: call them through `runtime.prepare`."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._lock = threading.Lock()
+        self._compiler: Compiler | None = None
+        self.speller = Speller(runtime.vocabulary, runtime.template.markers)
+        self._schema, self._grammar = _from_flags(runtime)
+
+    def check_flags(self) -> None:
+        try:
+            self.for_text(Options())
+        except RequestError as error:
+            raise StartupError(f"{'--grammar' if self._grammar else '--json-schema'}: {error}") from None
+
+    def for_text(self, options: Options) -> NewGuide | None:
+        schema, gbnf = self._chosen(options, use_flags=True)
+        if gbnf:
+            return self._guides(self._compile(self._from_gbnf(gbnf), "the grammar"), None)
+        if schema is not None:
+            return self._guides(self._compile(schema_grammar(schema), "the schema"), None)
+        return None
+
+    def for_chat(self, conversation: Conversation, prompt: str, options: Options) -> tuple[ReplyPlan, NewGuide | None]:
+        may_call = bool(conversation.tools) and conversation.tool_choice != "none"
+        schema, gbnf = self._chosen(options, use_flags=not may_call)
+        if gbnf and may_call:
+            raise RequestError("grammar cannot be used together with tools")
+        plan = self._runtime.template.reply_plan(conversation, prompt, schema, options.reasoning_format)
+        thinking = self._thinking(plan.reasoning, options) if plan.reasoning else None
+        if gbnf:  # a client's own grammar describes the whole reply, if it still can
+            grammar = self._compile(self._from_gbnf(gbnf), "the grammar")
+            return plan, self._guides(grammar, thinking if thinking and thinking.already_open else None)
+        if plan.grammar is None:
+            return plan, self._guides(None, thinking) if thinking and thinking.budget is not None else None
+        try:
+            grammar = self._compile(plan.grammar, "the schema")
+        except RequestError:
+            self._blame(conversation.tools)
+            raise
+        grammar = replace(grammar, triggers=tuple(trigger.encode() for trigger in plan.triggers))
+        if plan.reasoning and not plan.reasoning.already_open and not plan.triggers:
+            opener = f"start: OPEN\nOPEN: {json.dumps(plan.reasoning.open, ensure_ascii=False)} /(?s:.*)/"
+            grammar = replace(grammar, opener=self._compile(opener, "the reasoning tag").matcher)
+        return plan, self._guides(grammar, thinking)
+
+    def _chosen(self, options: Options, use_flags: bool) -> tuple[dict[str, Any] | None, str]:
+        if options.schema is not None and options.grammar:
+            raise RequestError("a JSON schema and a grammar cannot be used together")
+        if options.schema is None and not options.grammar and use_flags:
+            return self._schema, self._grammar
+        return options.schema, options.grammar
+
+    def _thinking(self, tags: ReasoningTags, options: Options) -> Thinking:
+        settings = self._runtime.settings
+        budget = settings.reasoning_budget if options.reasoning_budget < 0 else options.reasoning_budget
+        message = options.reasoning_budget_message
+        closing = (settings.reasoning_budget_message if message is None else message).replace(tags.close, "")
+        return Thinking(
+            tags.open.encode(),
+            tags.close.encode(),
+            tags.already_open,
+            None if budget < 0 else budget,
+            (closing + tags.close).encode(),
+        )
+
+    def _guides(self, grammar: Grammar | None, thinking: Thinking | None) -> NewGuide:
+        return lambda: Guide(self.speller, self._runtime.vocabulary.end_tokens, grammar, thinking)
+
+    def _from_gbnf(self, source: str) -> str:
+        def token_id(text: str) -> int | None:
+            tokens = self._runtime.vocabulary.tokenize(text, parse_special=True)
+            return tokens[0] if len(tokens) == 1 else None
+
+        return gbnf_to_lark(source, token_id)
+
+    def _compile(self, lark: str, subject: str) -> Grammar:
+        try:
+            with self._lock:
+                compiler = self._compiler = self._compiler or Compiler(self._runtime.vocabulary, self.speller)
+            return Grammar(compiler.tokenizer, compiler.compile(lark))
+        except GrammarError as error:
+            raise RequestError(f"{subject} cannot be enforced: {error}") from None
+
+    def _blame(self, tools: tuple[Tool, ...]) -> None:
+        """An agent sends dozens of tools, so name the one at fault."""
+        for tool in tools:
+            self._compile(schema_grammar(tool.parameters), f"the parameters of the tool {tool.name!r}")
+
+
+def _from_flags(runtime: Runtime) -> tuple[dict[str, Any] | None, str]:
+    settings = runtime.settings
+    schema, grammar = settings.json_schema, settings.grammar or ""
+    try:
+        if settings.json_schema_file:
+            schema = json.loads(settings.json_schema_file.read_text("utf-8"))
+        if settings.grammar_file:
+            grammar = settings.grammar_file.read_text("utf-8")
+    except (OSError, ValueError) as error:
+        raise StartupError(f"cannot read --json-schema-file or --grammar-file: {error}") from None
+    if not isinstance(schema, dict | None):
+        raise StartupError("--json-schema-file: expected a JSON object")
+    if schema is not None and grammar:
+        raise StartupError("--json-schema and --grammar cannot be used together")
+    return schema, grammar
