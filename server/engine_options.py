@@ -101,5 +101,6 @@ def warn_of_unmet(settings: Settings, model: Model, options: ContextOptions) -> 
     longest = longest_window(model, options.rope)
     _, asked = pool_and_window(options, 2**31)
     if longest < min(asked, options.size):
-        advice = "; --rope-scaling yarn with --rope-scale extends it" if model.rotary else ""
-        log.warning("the window is capped at %d tokens, the model's trained length times its scale%s", longest, advice)
+        cause = "the model's trained length" if longest == model.trained_length else "as far as its scaling goes"
+        advice = "; --rope-scaling yarn --rope-scale N extends it" if model.rotary else ""
+        log.warning("the window is capped at %d tokens, %s%s", longest, cause, advice)

@@ -66,7 +66,6 @@ _IGNORED = {
         --log-timestamps --no-log-timestamps $LOG_TIMESTAMPS""",
     "slotwise always works that way": """
         -e --escape
-        --no-skip-chat-parsing
         -no-ag --no-agent
         --no-ui-mcp-proxy --no-webui-mcp-proxy
         --no-models-autoload""",
@@ -136,9 +135,6 @@ _REFUSED = {
         --completion-bash
         --no-escape
         --reuse-port $REUSE_PORT
-        --spm-infill
-        --skip-chat-parsing $SKIP_CHAT_PARSING
-        --sse-ping-interval V $SSE_PING_INTERVAL
         --log-prompts-dir V""",
 }
 

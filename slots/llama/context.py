@@ -24,6 +24,7 @@ _POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 _ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
 _MAX_SEQUENCES = 256
 _LONGEST_PASS = 8192  # unless -ub asks for more
+_UNCACHED_STEP = 256  # a longer prompt still runs whole, alone
 CELL_PADDING = 256
 _LANES = 32
 _PACKING_LANES = 128  # embedding inputs are short, and a batch should be full
@@ -135,6 +136,8 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     rewinds = not (model.recurrent or model.sliding_window)
     # On a CPU a step longer than one micro-batch is no faster, and only keeps arrivals waiting.
     step = options.batch if has_gpu() and caches and not whole else micro_batch
+    if not caches and not has_gpu():  # attention then spans the whole step, so its cost per token grows with the step
+        step = min(step, _UNCACHED_STEP)
     return context, Limits(
         cells=cells,
         window=window,

@@ -39,6 +39,10 @@ class Vocabulary:
         self.sep: int = lib.llama_vocab_sep(handle)
         self.adds_eos: bool = lib.llama_vocab_get_add_eos(handle)
         self.adds_sep: bool = lib.llama_vocab_get_add_sep(handle) and self.sep >= 0
+        names = {"prefix": "pre", "suffix": "suf", "middle": "mid", "repository": "rep", "file": "sep"}
+        self.infill: dict[str, int] = {
+            name: getattr(lib, f"llama_vocab_fim_{fim}")(handle) for name, fim in names.items()
+        }
         self.end_tokens = frozenset(token for token in range(self.size) if _is_end(handle, token))
         self.pieces = self._read_pieces()
         self.plain_pieces = self.pieces.copy()  # with control tokens silent, as replies show them

@@ -1,6 +1,8 @@
+import os
 import socket
 
 import httpx
+import psutil
 import pytest
 
 from slotwise.slots.llama.native import has_gpu
@@ -58,6 +60,23 @@ def test_flags_set_the_defaults_of_requests(model_path, tmp_path):
         assert ("-ngl has no effect" in server.log) != has_gpu()
         with httpx.Client(transport=httpx.HTTPTransport(uds=str(path))) as local:
             assert local.get("http://localhost/health").status_code == 200
+
+
+def test_a_launchers_command_line(tiny_model_path):
+    flags = "--host 127.0.0.1 --cors-origins localhost -ngl 99 --device none -c 512 -b 512 -ub 512 -t 1 --no-warmup"
+    flags += " --no-ui --metrics --props --no-mmap -fa on --poll 0 --prio -1 --tags small,random"
+    with Server("-m", tiny_model_path, *flags.split()) as server:
+        assert server.complete("Hi", ignore_eos=True)["usage"]["completion_tokens"] == 8
+        assert server.http.get("/v1/models").json()["data"][0]["tags"] == ["small", "random"]
+        assert server.log.count("--poll has no effect") == 1
+        threads = psutil.Process(server.process.pid).threads()
+        assert min(os.getpriority(os.PRIO_PROCESS, thread.id) for thread in threads) >= 5
+
+
+def test_list_devices():
+    result = run("--list-devices")
+    assert result.returncode == 0 and result.stdout.startswith("Available devices:\n")
+    assert ("(none)" in result.stdout) != has_gpu()
 
 
 def test_health_is_503_while_loading():

@@ -27,6 +27,6 @@ class RopeFlags:
     yarn_ext_factor: float | None = option("--yarn-ext-factor X", number, None,
         "YaRN's share of extrapolation; 0 only interpolates", "YARN_EXT_FACTOR")
     yarn_attn_factor: float | None = option("--yarn-attn-factor X", number, None,
-        "YaRN's scale of attention", "YARN_ATTN_FACTOR")
+        "scale of attention; the engine derives its own unless --yarn-ext-factor is 0", "YARN_ATTN_FACTOR")
     yarn_beta_slow: float | None = option("--yarn-beta-slow X", number, None, "YaRN's alpha", "YARN_BETA_SLOW")
     yarn_beta_fast: float | None = option("--yarn-beta-fast X", number, None, "YaRN's beta", "YARN_BETA_FAST")
