@@ -9,6 +9,7 @@ run: $(VENV)/.installed
 	$(BIN)/slotwise $(ARGS)
 
 test: lint
+	$(BIN)/python scripts/browser.py
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.installed-dev build/mypy/slotwise

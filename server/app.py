@@ -6,22 +6,26 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from slotwise.server.api import embeddings, ops, rerank, ui
+from slotwise.server.api import embeddings, openai_decisions, ops, rerank, systemone, ui
 from slotwise.server.api.access import Keys
+from slotwise.server.api.anthropic import messages
 from slotwise.server.api.exchange import Exchange
 from slotwise.server.api.failures import describe
 from slotwise.server.api.metrics import Metrics
+from slotwise.server.api.native import completion, props, slots, tokens
 from slotwise.server.api.openai import chat, completions
+from slotwise.server.api.responses import routes as responses
 from slotwise.server.api.wire import error_reply
 from slotwise.server.flags.table import Settings
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.constraints import Constraints
+from slotwise.server.tasks.decide.service import Decisions
+from slotwise.server.tasks.slot_files import SlotFiles
 
 _ROUTERS = [
-    chat.router,
-    completions.router,
-    embeddings.router,
-    rerank.router,
-    ops.router,
+    *(chat.router, completions.router, responses.router, messages.router),
+    *(systemone.router, openai_decisions.router, embeddings.router, rerank.router),
+    *(completion.router, tokens.router, props.router, slots.router, ops.router),
 ]
 
 
@@ -42,9 +46,20 @@ def create_app(settings: Settings) -> FastAPI:
         app.include_router(router)
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(HTTPException, _refuse)
+    if settings.ui:
+        app.add_middleware(ui.Site, folder=settings.static_path)
     api_paths = [getattr(route, "path", "") for router in _ROUTERS for route in router.routes]
     app.add_middleware(Exchange, app.state, ["/openapi.json", *api_paths])
     return app
+
+
+def load_runtime(settings: Settings) -> Runtime:
+    """A runtime with everything checked that the flags name. This blocks."""
+    runtime = Runtime(settings)
+    runtime.service(Decisions)
+    runtime.service(SlotFiles)
+    runtime.service(Constraints).check_flags()
+    return runtime
 
 
 def attach(app: FastAPI, runtime: Runtime) -> None:

@@ -1,10 +1,12 @@
 """The `slotwise` command. It imports little before it must, so that --help is instant."""
 
 import importlib
+import logging
 import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.help import terminal_help
@@ -18,13 +20,15 @@ MODES = {
     "serve": "answer HTTP requests (the default)",
     "run": "answer a prompt, or standard input, and exit",
     "chat": "chat at the terminal",
+    "calibrate": "fit a correction to one question from labelled examples",
     "inspect": "describe a model, and the memory that these flags need",
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, mode: Any = None) -> int:
+    """`mode` replaces the built-in ones."""
     try:
-        return _run(list(sys.argv[1:] if arguments is None else arguments))
+        return _run(list(sys.argv[1:] if arguments is None else arguments), mode)
     except StartupError as error:
         print(f"slotwise: {error}", file=sys.stderr)
         return 1
@@ -32,23 +36,38 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
 
-def _run(arguments: list[str]) -> int:
+def _run(arguments: list[str], mode: Any) -> int:
     # numpy's own thread pool would only compete with the engine's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    name = arguments.pop(0) if arguments and arguments[0] in MODES else "serve"
-    kind = Settings if name == "serve" else getattr(_mode(name), "Flags", Settings)
+    modes = {} if mode else MODES
+    name = arguments.pop(0) if arguments and arguments[0] in modes else "serve"
+    mode = mode or (None if name == "serve" else _mode(name))
+    kind = getattr(mode, "Flags", Settings)
     settings = parse_settings(arguments, os.environ, kind)
     if settings.help:
-        print(terminal_help(MODES, kind))
+        print(terminal_help(modes, kind))
         return 0
     if settings.version:
         from importlib.metadata import version
 
         print(f"slotwise {version('slotwise')} (llama-cpp-python {version('llama-cpp-python')})")
         return 0
+    if settings.list_devices:
+        return int(_mode("inspect").list_devices())
+    apply_to_process(settings)
+    return int((mode or _mode(name)).main(settings))
+
+
+def apply_to_process(settings: Settings) -> None:
+    """The flags that concern the whole process. Threads that start later inherit its priority."""
     verbosity = 0 if settings.log_disable else 5 if settings.verbose else settings.verbosity
     configure_logging(verbosity, settings.log_file, settings.log_jsonl)
-    return int(_mode(name).main(settings))
+    for warning in settings.warnings:
+        logging.getLogger("slotwise").warning("%s", warning)
+    if settings.process_priority:
+        from slotwise.server.machine import set_priority
+
+        set_priority(settings.process_priority)
 
 
 def _mode(name: str) -> ModuleType:

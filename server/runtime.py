@@ -6,23 +6,30 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
-from slotwise.server.engine_options import context_options, model_options
+from slotwise.server.engine_options import context_options, model_options, model_source, warn_of_unmet
 from slotwise.server.errors import RequestError, StartupError
+from slotwise.server.fingerprint import file_fingerprint
+from slotwise.server.fit.shrink import fitted
 from slotwise.server.flags.parse import sampling_choices
 from slotwise.server.flags.table import Settings
-from slotwise.server.models.locate import ModelSource, locate
+from slotwise.server.models.locate import locate
+from slotwise.server.projector import load_projector, projector_path
+from slotwise.server.prompt.conversation import Conversation
 from slotwise.server.prompt.loading import load_template
+from slotwise.server.prompt.system_prompt import read_system_prompt, with_system_prompt
 from slotwise.server.purpose import purpose_of
+from slotwise.server.scheduling import cell_fingerprint, load_draft_model, open_store, policy_of
+from slotwise.slots.cache.pool import PUBLIC
 from slotwise.slots.llama.backend import LlamaBackend
 from slotwise.slots.llama.model import Model
-from slotwise.slots.llama.native import EngineError, has_gpu
-from slotwise.server.projector import load_projector
-from slotwise.server.fingerprint import file_fingerprint
+from slotwise.slots.llama.native import EngineError
+from slotwise.slots.request import Request, Score
 from slotwise.slots.sampling import Sampling
 from slotwise.slots.scheduler import Scheduler
+from slotwise.slots.tokens import TokenCache
+from slotwise.slots.warmup import warm_up
 
 log = logging.getLogger("slotwise")
 T = TypeVar("T")
@@ -37,42 +44,64 @@ _RECOMMENDATIONS = {  # general.sampling.<key> in a GGUF file
 
 
 class Runtime:
-    """Creating one loads the model, which blocks. Requests are served while `scheduler.run()` runs."""
+    """Creating one loads the model, which blocks. Requests are served inside `running()`."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        source = ModelSource(
-            settings.model,
-            settings.hf_repo,
-            settings.hf_file,
-            settings.hf_token,
-            settings.offline,
-            settings.weight_type,
-            projector=settings.mmproj_auto and not settings.mmproj,
-        )
-        local = locate(source)
+        local = locate(model_source(settings))
+        self.settings = settings = fitted(settings, local.path, projector_path(settings, local))
         self.name = settings.aliases[0] if settings.aliases else local.name
         try:
             self.model = Model(local.path, model_options(settings))
             self.purpose = purpose_of(self.model, settings)
             options = context_options(settings, self.purpose)
             self.projector = load_projector(settings, local, self.model, options.batch_threads)
-            self.backend = LlamaBackend(self.model, options, self.projector)
+            draft = load_draft_model(settings, self.model, options) if self.purpose.generates else None
+            self.backend = LlamaBackend(self.model, options, self.projector, draft)
         except EngineError as error:
             raise StartupError(f"cannot load {local.path}: {error}") from None
         self.fingerprint = file_fingerprint(local.path)
+        self.cell_fingerprint = cell_fingerprint(settings, options, self.fingerprint, projector_path(settings, local))
         self.vocabulary = self.model.vocabulary
         self.limits = self.backend.limits
         self.template = load_template(settings, self.model, self.purpose.generates)
         self.sampling = _default_sampling(settings, self.model)
-        if settings.gpu_layers not in (-1, 0) and not has_gpu():
-            log.warning("-ngl has no effect: this engine was built without GPU support, or found no GPU")
-        if settings.warmup:
-            self.backend.warm_up()
-        self.scheduler = Scheduler(self.backend, tuple(scale for _, scale in settings.adapters))
+        warn_of_unmet(settings, self.model, options)
+        self.system_prompt = read_system_prompt(settings)
+        self.scheduler = Scheduler(
+            self.backend,
+            policy_of(settings, self.limits, draft is not None),
+            open_store(settings, self.limits, self.cell_fingerprint, bool(self.purpose.decision_type)),
+            warm_up(self.backend, self.purpose.generates, options.embeddings) if settings.warmup else None,
+        )
+        self.scheduler.adapters = tuple(scale for _, scale in settings.adapters)
         self._services: dict[Any, Any] = {}
         self.loaded_at = int(time.time())
         self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "prepare")
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator["asyncio.Task[None]"]:
+        """Run the scheduler, and give its task. On leaving, save the cache and free the model."""
+        loop = asyncio.create_task(self.scheduler.run())
+        try:
+            if self.system_prompt and self.purpose.generates:
+                await self._pin_system_prompt()
+            yield loop
+        finally:
+            saving = asyncio.create_task(self.scheduler.drain())
+            await asyncio.wait([loop, saving], return_when=asyncio.FIRST_COMPLETED)
+            saving.cancel()
+            loop.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await loop  # raises whatever stopped it
+            self.close()
+
+    async def _pin_system_prompt(self) -> None:
+        opening = self.template.preamble(with_system_prompt(Conversation([]), self.system_prompt))
+        # The last token may merge with whatever a user writes next.
+        tokens = TokenCache(self.template.tokenizer.tokenize(opening)[:-1])
+        if len(tokens) >= self.limits.window:
+            raise StartupError(f"the system prompt has {len(tokens)} tokens, and the window is {self.limits.window}")
+        await self.scheduler.finish(Request(tokens, Score(), scope=PUBLIC))
 
     def service(self, kind: Callable[["Runtime"], T]) -> T:
         """The one `kind(runtime)` of this runtime: a place for a task's caches."""
@@ -106,14 +135,8 @@ class Runtime:
 async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
     """A loaded model with its scheduler running."""
     runtime = Runtime(settings)
-    scheduler = asyncio.create_task(runtime.scheduler.run())
-    try:
+    async with runtime.running():
         yield runtime
-    finally:
-        scheduler.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await scheduler
-        runtime.close()
 
 
 def _default_sampling(settings: Settings, model: Model) -> Sampling:

@@ -25,6 +25,10 @@ class Overloaded(Exception):
     """The queue is full."""
 
 
+class Stopped(Exception):
+    """The scheduler takes no more work."""
+
+
 def check(request: Request, limits: Limits) -> None:
     length = len(request.prompt)
     if length == 0:

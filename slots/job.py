@@ -1,8 +1,9 @@
 """A request in flight: its tokens so far, and the events that its progress causes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable
 from dataclasses import replace
+from itertools import count
 
 from slotwise.slots.request import (
     Finished,
@@ -17,16 +18,26 @@ from slotwise.slots.request import (
     Request,
     Usage,
 )
+from slotwise.slots.step import Span, SpanResult
 from slotwise.slots.stops import Indentation, ReplyText
 from slotwise.slots.stream import Stream
+from slotwise.slots.totals import Totals
+
+Scope = tuple[Hashable, tuple[float, ...]]  # a request's own scope, and its adapters
+
+_HEAD_START = 60.0  # the most seconds of waiting that a priority is worth, so that no one starves
+_ids = count()
 
 
 class Job:
-    def __init__(self, request: Request, index: int, stream: Stream, window: int, adapters: tuple[float, ...]) -> None:
+    def __init__(
+        self, request: Request, index: int, stream: Stream, window: int, adapters: tuple[float, ...], totals: Totals
+    ) -> None:
+        self.id = next(_ids)
         self.request = request
         self.stream = stream
         self.adapters = adapters if request.adapters is None else request.adapters
-        self.scope = (request.scope, self.adapters)
+        self.scope: Scope = (request.scope, self.adapters)
         self.goal = request.goal if isinstance(request.goal, Generate) else None
         self.tokens = request.prompt.copy()  # the prompt and then the reply, less what shifts removed
         self.checkpoints = set(request.checkpoints)
@@ -35,8 +46,10 @@ class Job:
         self.finished = False
         self.started_at: float | None = None
         self.submitted_at = time.perf_counter()
-        self.encoding = False  # the next media span has gone to the encoder
-        self.encoded: object = None
+        self.rank = self.submitted_at + _HEAD_START * request.priority / (abs(request.priority) + 4)
+        self.encoded: object = None  # the next media span, once the encoder is done with it
+        self._totals = totals
+        self._advanced_at = 0.0
         self._index = index
         self._window = window
         self._readings: list[Reading] = []
@@ -57,6 +70,9 @@ class Job:
         unsplit = self.request.unsplit_from
         return self.tokens.floor(limit if unsplit is None else min(limit, unsplit))
 
+    def outranks(self, other: "Job") -> bool:
+        return self.request.priority < other.request.priority and self.rank < other.rank
+
     def next_probes(self, count: int) -> list[Probe]:
         return list(self.request.probes[len(self._readings) : len(self._readings) + count])
 
@@ -65,22 +81,29 @@ class Job:
             self.started_at = time.perf_counter()
             self.usage.cached_tokens = cached
             self.usage.queue_seconds = self.started_at - self.submitted_at
+            self._totals.observe("queue", self.usage.queue_seconds)
 
-    def record(self, readings: Sequence[Reading], computed: int) -> None:
-        self._readings += readings
+    def record(self, span: Span, result: SpanResult, computed: int) -> None:
+        self._readings += result.readings
+        self.encoded = None
+        if not self.prefilled:
+            self._totals.prompt_tokens += len(span.content)
+        if result.drafted:
+            self.usage.drafted_tokens += result.drafted
+            self.usage.accepted_drafts += result.accepted
+            self._totals.drafts += 1
+            self._totals.drafted_tokens += result.drafted
+            self._totals.accepted_drafts += result.accepted
         if self.request.reports_progress and not self.prefilled and self.started_at is not None:
             usage = replace(self.usage, prompt_seconds=time.perf_counter() - self.started_at)
             self.stream.push(Progress(self._index, usage, computed))
 
     def advance(self, picks: list[Pick]) -> None:
         """Every token so far has been computed, and `picks` follow them."""
-        assert self.started_at is not None
-        elapsed = time.perf_counter() - self.started_at
+        self._clock(time.perf_counter())
         if not self.prefilled:
             self.prefilled = True
-            self.usage.prompt_seconds = elapsed
             self.stream.push(Prefilled(self._index, self.usage, self._readings))
-        self.usage.generation_seconds = elapsed - self.usage.prompt_seconds
         if self.goal is None or self.goal.max_tokens == 0:
             self._finish("length")
             return
@@ -94,10 +117,26 @@ class Job:
         if reason:
             self._finish(reason)
 
+    def _clock(self, now: float) -> None:
+        totals, usage = self._totals, self.usage
+        if self.prefilled:
+            usage.generation_seconds += now - self._advanced_at
+            totals.generation_seconds += now - self._advanced_at
+            totals.observe("between_tokens", now - self._advanced_at)
+        else:
+            usage.prompt_seconds = now - self.submitted_at - usage.queue_seconds
+            totals.prompt_seconds += usage.prompt_seconds
+            if self.goal:
+                totals.first_tokens += 1
+                totals.first_token_seconds += now - self.submitted_at
+                totals.observe("first_token", now - self.submitted_at)
+        self._advanced_at = now
+
     def _accept(self, pick: Pick, goal: Generate) -> FinishReason | None:
         ends = pick.token in goal.end_tokens
         self.tokens.tokens.append(pick.token)
         self.usage.generated_tokens += 1
+        self._totals.generated_tokens += 1
         piece = b"" if ends else goal.pieces[pick.token]
         dedent = self._indentation.first_dedent(piece) if goal.min_indent else None
         self._text.add(pick, piece[:dedent])

@@ -1,48 +1,67 @@
-"""Decides what the next step computes. It never calls the engine, and never waits."""
+"""Decides which slots run, and from what prefix. It never calls the engine, and never waits."""
 
-from dataclasses import replace
+from itertools import pairwise
 
+from slotwise.slots.cache.match import later_runs
 from slotwise.slots.cache.pool import Pool
-from slotwise.slots.request import ContextShift, Embed
+from slotwise.slots.cache.store import SHORTEST
+from slotwise.slots.policy import Policy
+from slotwise.slots.request import ContextShift
 from slotwise.slots.slot import Slot
-from slotwise.slots.step import Span
+from slotwise.slots.totals import Totals
 
 WORTH_WAITING = 4  # fewer shared tokens than this cost less than the extra step
 HEADROOM = 32  # cells left to each running request when another starts, so that preemption is rare
-CHUNK_BESIDE_STREAMS = 128
-ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
 MIN_AFTER_KEEP = 4  # as in llama-server
+_COPIES_PER_COMPUTE = 32  # cells fetched from a tier that cost as much as computing one, with a wide margin
+_SPLICE_SOURCES = 8
 
 
 class Planner:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, policy: Policy, totals: Totals) -> None:
         self.pool = pool
         self.limits = pool.limits
-        self.preemptions = 0
-        self.adapters: tuple[float, ...] = ()  # those of the latest step
+        self._policy = policy
+        self._totals = totals
 
-    def plan(self, slots: list[Slot]) -> list[tuple[Slot, Span]]:
-        """The spans to compute, given the occupied slots, oldest first."""
+    def choose_running(self, slots: list[Slot]) -> list[Slot]:
+        """Of the occupied slots, best rank first, those that run. The pool has room for all that they have pending."""
+        if self._policy.deterministic:
+            slots = [slot for slot in slots if slot.running] or slots[:1]
         for slot in slots:
             job = slot.job
             if job.goal and job.goal.shift and len(job.tokens) >= self.limits.window:
                 self._shift(slot, job.goal.shift)
-            if slot.running and job.stream.stalled:
-                self._suspend(slot)
         running = [slot for slot in slots if slot.running]
         while sum(slot.pending for slot in running) > self.pool.room:
-            self._suspend(running.pop())
-            self.preemptions += 1
+            self._preempt_last(running)
+        if not self._policy.continuous and any(slot.job.prefilled for slot in running):
+            return running
         for slot in slots:
-            if not slot.running and not slot.job.stream.stalled and not self._try_start(slot, running):
-                break  # no one overtakes a request that is waiting for cells
-        return self._fill_batch(running)
+            while not slot.running and not self._try_start(slot, running):
+                if not any(slot.job.outranks(other.job) for other in running):
+                    return running  # no one overtakes a request that is waiting for cells
+                self._preempt_last(running)
+        return running
 
-    def _suspend(self, slot: Slot) -> None:
+    def _preempt_last(self, running: list[Slot]) -> None:
+        last = max(running, key=lambda slot: slot.job.rank)
+        running.remove(last)
+        self.suspend(last)
+        self._totals.preemptions += 1
+
+    def suspend(self, slot: Slot) -> None:
         """Its cells become idle cache, and it resumes from whatever is left of them."""
-        self.pool.vacate(slot.sequence)
-        slot.running = False
+        self.pool.vacate(slot.sequence, 0 if self._policy.deterministic else None)
+        slot.running = slot.looked_in_store = False
         slot.job.encoded = None
+
+    def release(self, slot: Slot) -> None:
+        sequence = slot.sequence
+        if self._least_run(slot) and sequence.shifted_at is not None and slot.job.finished:
+            self.pool.keep(sequence, len(sequence.cache))  # no exact prefix, but the next turn can splice it
+        self.pool.vacate(sequence, slot.job.request.keep)
+        slot.running = False
 
     def _shift(self, slot: Slot, shift: ContextShift) -> None:
         tokens, window = slot.job.tokens, self.limits.window
@@ -51,44 +70,48 @@ class Planner:
         discard = max(min(shift.discard or movable // 2, movable - 1), len(tokens) - window + 1)
         end = tokens.ceil(start + discard)
         if slot.running and not self.pool.shift(slot.sequence, start, end):
-            self._suspend(slot)
+            self.suspend(slot)
         tokens.remove(start, end)
         slot.job.checkpoints = {length for length in slot.job.checkpoints if length <= start}
         slot.job.usage.shifts += 1
+        self._totals.shifts += 1
 
     def _try_start(self, slot: Slot, running: list[Slot]) -> bool:
-        """Start the job from the longest prefix there is, or will be. False if the pool has no room."""
-        if slot.leader:
-            leader, length = slot.leader
-            if leader.running and len(leader.sequence.cache) < length <= len(leader.job.tokens):
-                return True
+        """Start the job from the longest prefix there is, or wait for a longer one. False if there is no room."""
+        if slot.awaits_prefix:
+            return True
         job = slot.job
         source, cached = self.pool.longest_prefix(job.tokens, job.scope, job.reusable)
         slot.leader = self._find_leader(slot, running, cached)
         if slot.leader:
             return True
-        needed = len(job.tokens) - cached + sum(other.pending for other in running)
-        needed += HEADROOM * sum(other.job.goal is not None for other in running)
+        spare = self.pool.room - (len(job.tokens) - cached) - sum(other.pending for other in running)
+        spare -= HEADROOM * sum(other.job.goal is not None for other in running)
         if source:
-            needed += self.pool.ledger.count_unpinned(source.cells[:cached])
-        if needed > self.pool.room:
+            spare -= self.pool.ledger.count_unpinned(source.cells[:cached])
+        if spare < 0:
             return False
+        if self._wants_stored_prefix(slot, cached, spare):
+            return True
+        slot.sequence.scope = job.scope
         if source:
             self.pool.fork(source, slot.sequence, cached)
-        slot.sequence.scope = job.scope
+        if self._least_run(slot) and spare >= cached:  # a splice copies the prefix
+            self._splice(slot)
+        self._count_hits(slot)
         slot.running = True
-        job.start(cached)
+        job.start(len(slot.sequence.cache))
         running.append(slot)
         return True
 
     def _find_leader(self, slot: Slot, running: list[Slot], cached: int) -> tuple[Slot, int] | None:
         """The running slot that is about to compute the most of this job's prefix."""
-        job = slot.job
+        job, limit = slot.job, slot.job.reusable
         best, longest = None, cached + WORTH_WAITING - 1
-        for other in running:
+        for other in running if longest < limit else ():
             if other.sequence.scope != job.scope or other.sequence.shifted_at is not None:
                 continue
-            length = job.tokens.common_prefix(other.job.tokens, job.reusable)
+            length = job.tokens.common_prefix(other.job.tokens, limit)
             if length > max(longest, len(other.sequence.cache)):
                 best, longest = other, length
         if best is None:
@@ -96,66 +119,54 @@ class Planner:
         best.job.checkpoints.add(longest)
         return best, longest
 
-    def _fill_batch(self, running: list[Slot]) -> list[tuple[Slot, Span]]:
-        """Shortest first, so streams and short prompts never wait behind a long one."""
-        streams = sum(slot.job.prefilled and slot.pending == 1 for slot in running)
-        budget = min(self.limits.batch, streams + CHUNK_BESIDE_STREAMS) if streams else self.limits.batch
-        outputs = self.limits.outputs
-        chosen: list[tuple[Slot, Span]] = []
-        # A slot counts as half as long for each step that passed it over, so that none starves.
-        order = sorted(running, key=lambda slot: (slot.pending >> slot.passed_over, slot.sequence.id))
-        self._choose_adapters(order)
-        for slot in order:
-            fits = budget > 0 and slot.job.adapters == self.adapters
-            span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
-            slot.passed_over = 0 if span else slot.passed_over + 1
-            if span:
-                self.pool.grow(slot.sequence, len(span.content))
-                budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
-                outputs -= 0 if span.embed else len(span.probes)
-                chosen.append((slot, span))
-        return chosen
+    def _wants_stored_prefix(self, slot: Slot, cached: int, spare: int) -> bool:
+        job = slot.job
+        if slot.looked_in_store or job.reusable - cached < SHORTEST:
+            return False
+        slot.looked_in_store = True
+        entry, length = self.pool.store.find(job.tokens, job.scope, job.reusable)
+        if entry is None or len(entry.cache) > spare + len(job.tokens) - cached:
+            return False
+        worthwhile = max(SHORTEST, self._policy.fetch_share * len(job.tokens), len(entry.cache) / _COPIES_PER_COMPUTE)
+        if length - cached < worthwhile:
+            return False
+        slot.fetching = entry
+        slot.fetched = ("disk" if entry.state is None else "ram", cached)
+        return True
 
-    def _choose_adapters(self, running: list[Slot]) -> None:
-        """Adapters apply to a whole batch, so requests that differ in them take turns."""
-        ready = [slot for slot in running if not slot.awaits_encoder]
-        others = [slot for slot in ready if slot.job.adapters != self.adapters]
-        if others:
-            longest = max(others, key=lambda slot: slot.passed_over)
-            if len(others) == len(ready) or longest.passed_over >= ADAPTER_TURN:
-                self.adapters = longest.job.adapters
+    def _count_hits(self, slot: Slot) -> None:
+        if slot.job.started_at is None:
+            cached = len(slot.sequence.cache)
+            tier, in_pool = slot.fetched or ("pool", cached)
+            self._totals.hits["pool"] += min(in_pool, cached)
+            self._totals.hits[tier] += max(0, cached - in_pool)
 
-    def _next_span(self, slot: Slot, budget: int, outputs: int, alone: bool) -> Span | None:
-        job, request, start = slot.job, slot.job.request, len(slot.sequence.cache)
-        embed = request.goal if isinstance(request.goal, Embed) else None
-        if slot.awaits_encoder:
-            return None
-        if request.unsplit_from is not None and start >= request.unsplit_from:
-            end = len(job.tokens)
-            if not alone and (request.marks or end - start > budget or (not embed and len(request.probes) > outputs)):
-                return None
-            probes = job.next_probes(end - start)
-        else:
-            end = self._chunk_end(slot, budget)
-            probes = [probe for probe in job.next_probes(end - start) if probe.index < end]
-            if not embed and len(probes) > outputs:
-                probes, end = probes[:outputs], probes[outputs].index
-            if end == start:
-                return None
-        span = Span(slot.sequence.id, slot.sequence.cache.pos_next, job.tokens.slice(start, end), embed=embed)
-        span.probes = [replace(probe, index=probe.index - start) for probe in probes]
-        span.encoded = job.encoded
-        if end < len(job.tokens):
-            span.embed = embed and Embed()  # pooled and leading rows are read at the end only
-        elif job.goal and job.goal.max_tokens != 0:
-            span.sampler = job.goal.sampler
-        elif request.marks:
-            span.marks = replace(request.marks, values=request.marks.values[start:])
-        return span
+    def _least_run(self, slot: Slot) -> int:
+        """The shortest run that may be shifted into place, or 0 if none may."""
+        request = slot.job.request
+        least = self._policy.cache_reuse if request.cache_reuse is None else request.cache_reuse
+        return least if self.limits.can_shift and request.generates and not slot.job.tokens.media else 0
 
-    def _chunk_end(self, slot: Slot, budget: int) -> int:
-        job, start = slot.job, len(slot.sequence.cache)
-        if media := job.tokens.media.get(start):
-            return start + media.cells  # the engine takes it whole, in batches of its own
-        breaks = [*job.tokens.media, job.request.unsplit_from or 0, *(() if self.limits.rewinds else job.checkpoints)]
-        return min(len(job.tokens), start + budget, *(at for at in breaks if at > start))
+    def _splice(self, slot: Slot) -> None:
+        """Where the prompt is a cached one with parts cut out, cut them out of the cells too."""
+        job, sequence, best = slot.job, slot.sequence, None
+        reach = cached = len(sequence.cache)
+        for source in self.pool.idle_within(job.scope)[-_SPLICE_SOURCES:]:
+            if not source.cache.media:
+                common = job.tokens.common_prefix(source.cache, job.reusable)
+                runs = [(0, common), *later_runs(source.cache, job.tokens, common, job.reusable, self._least_run(slot))]
+                if (total := sum(end - start for start, end in runs)) > reach:
+                    best, reach = (source, runs), total
+        if best is None:
+            return
+        source, runs = best
+        self.pool.truncate(sequence, 0)
+        self.pool.fork(source, sequence, runs[-1][1])
+        if source.shifted_at is not None:
+            self.pool.truncate(source, 0)  # only a splice can use it, and this one takes it over without a copy
+        removed = 0
+        for (_, gap_start), (gap_end, _) in pairwise(runs):
+            if not self.pool.shift(sequence, gap_start - removed, gap_end - removed):
+                self.pool.truncate(sequence, min(cached, gap_start - removed))
+                return
+            removed += gap_end - gap_start

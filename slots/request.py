@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from slotwise.slots.sampling import Sampling
 from slotwise.slots.tokens import TokenCache
 
 Floats = NDArray[np.float32]
@@ -63,6 +64,7 @@ class Generate:
     shift: ContextShift | None = None
     min_indent: int = 0  # a line that is indented less ends the reply
     line_deadline: float | None = None  # seconds after which the next line break ends the reply
+    sampling: Sampling = Sampling()  # what the sampler was made from, for display
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +102,7 @@ class Request:
     adapters: tuple[float, ...] | None = None  # a scale for each LoRA adapter, if not the scheduler's
     slot: int | None = None  # wait for this very slot
     priority: int = 0  # lower goes first
+    cache_reuse: int | None = None  # the shortest cached run to shift into place, if not the policy's
     reports_progress: bool = False
 
     @property

@@ -1,46 +1,61 @@
 """The loop: admit, plan, run, commit. The event loop owns all slot state; one thread owns the engine."""
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections import deque
+from bisect import insort
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from slotwise.slots.admission import check
-from slotwise.slots.totals import Totals
+from slotwise.slots.admission import Line, Overloaded, Stopped, check
+from slotwise.slots.batcher import Batcher, shape_of
 from slotwise.slots.cache.pool import Pool
+from slotwise.slots.cache.store import Store
+from slotwise.slots.cost import CostCurve
 from slotwise.slots.job import Job
 from slotwise.slots.planner import Planner
+from slotwise.slots.policy import Policy
 from slotwise.slots.request import Request
-from slotwise.slots.slot import Slot
-from slotwise.slots.step import Backend, Span, SpanResult, StepError, StepPlan
-from slotwise.slots.stream import Stream
-from slotwise.slots.tokens import MEDIA, Media
+from slotwise.slots.slot import KvSequence, Slot
+from slotwise.slots.step import Backend, Span, StepError, StepPlan, StepResult
+from slotwise.slots.stream import Stream, usages
+from slotwise.slots.totals import Totals
+from slotwise.slots.transfers import Transfers
 
 log = logging.getLogger("slotwise")
 
+QUIET_SECONDS = 1.0  # without work, after which idle prefixes are copied to the tiers
+
 
 class Scheduler:
-    def __init__(self, backend: Backend, adapters: tuple[float, ...] = ()) -> None:
+    def __init__(
+        self, backend: Backend, policy: Policy = Policy(), store: Store | None = None, curve: CostCurve | None = None
+    ) -> None:
         self.limits = backend.limits
-        self.pool = Pool(self.limits)
-        self.planner = Planner(self.pool)
-        self.slots: list[Slot] = []  # the occupied ones, oldest first
+        self.adapters: tuple[float, ...] = ()  # for requests that name none
+        self.slots: list[Slot] = []  # the occupied ones, best rank first
+        self.latest: dict[int, Job] = {}  # the job that each generating slot has, or had last
         self.totals = Totals()
-        self.adapters = adapters  # for requests that name none
-        self._backend = backend
-        # Scoring has lanes of its own, so that it neither waits for a slot nor takes one.
-        self._queues: tuple[deque[Job], deque[Job]] = (deque(), deque())
-        self._vacant = (self.pool.working[: self.limits.slots], self.pool.working[self.limits.slots :])
-        self._encoder = ThreadPoolExecutor(1, "encoder")
+        self.store = store or Store()
+        self.curve = curve or CostCurve()
+        self.pool = Pool(self.limits, self.store)
+        self.batcher = Batcher(self.pool, policy, self.curve)
         self._wake = asyncio.Event()
+        self.transfers = Transfers(self.pool, backend, self._wake.set)
+        self._planner = Planner(self.pool, policy, self.totals)
+        self._backend = backend
+        self._policy = policy
+        # Scoring has lanes of its own, so that it neither waits for a slot nor takes one.
+        self._lines = (Line(self.pool.working[: self.limits.slots]), Line(self.pool.working[self.limits.slots :]))
+        self._stalled: list[Job] = []  # their readers are behind
+        self._streams: set[Stream] = set()
         self._failure: Exception | None = None
 
     @property
     def queued(self) -> int:
-        return sum(not job.over for queue in self._queues for job in queue)
+        return sum(len(line.jobs) for line in self._lines)
 
     def submit(self, requests: Sequence[Request]) -> Stream:
         """Queue the requests, or raise before queuing any. Read the stream inside a `with` block."""
@@ -48,104 +63,156 @@ class Scheduler:
             raise self._failure
         if not self.limits.caches:
             requests = [replace(request, unsplit_from=0) for request in requests]
+        if self._policy.deterministic:
+            requests = [replace(request, reuse_cache=False, keep=0, checkpoints=()) for request in requests]
         for request in requests:
             check(request, self.limits)
-        stream = Stream(len(requests), self._wake.set)
+        if len(self._streams) >= self.limits.slots + self._policy.max_queue:
+            raise Overloaded(f"the queue is full, with {len(self._streams)} requests running or waiting")
+        stream = Stream(len(requests), self._on_stream_change)
+        if requests:
+            self._streams.add(stream)
         for index, request in enumerate(requests):
-            job = Job(request, index, stream, self.limits.window, self.adapters)
-            self._queues[job.goal is None].append(job)
+            job = Job(request, index, stream, self.limits.window, self.adapters, self.totals)
+            self._line_for(job).join(job)
+            if (collected := usages.get()) is not None:
+                collected.append(job.usage)
         self._wake.set()
         return stream
 
+    async def finish(self, request: Request) -> None:
+        """Run a request for what it leaves in the cache."""
+        with self.submit([request]) as stream:
+            async for _ in stream:
+                pass
+
+    async def drain(self) -> None:
+        """Fail whatever is still running, and write the cache to disk. The loop must be running."""
+        self._stop("the server is shutting down")
+        while self.slots:  # noqa: ASYNC110 (they go within a step)
+            await asyncio.sleep(0.01)
+        await self.transfers.save_all()
+
+    def _stop(self, reason: str) -> None:
+        self._failure = Stopped(reason)
+        for stream in list(self._streams):
+            stream.fail(self._failure)
+
+    def _on_stream_change(self, stream: Stream) -> None:
+        if stream.closed or not stream.unfinished:
+            self._streams.discard(stream)
+        if stream.closed and stream.unfinished:
+            for line in self._lines:
+                line.drop_cancelled()
+        self._wake.set()
+
     async def run(self) -> None:
         """Serve until cancelled."""
-        loop = asyncio.get_running_loop()
-        with ThreadPoolExecutor(1, "engine") as engine, self._encoder:
+        with ThreadPoolExecutor(1, "engine") as engine, self.transfers:
             try:
                 while True:
                     self._wake.clear()
+                    started = time.perf_counter()
                     self._admit()
-                    chosen = self.planner.plan(self.slots)
-                    self._start_encoding()
-                    if not chosen and not self.pool.operations:
-                        await self._wake.wait()
-                        continue
-                    plan = StepPlan(self.pool.operations, [span for _, span in chosen], self.planner.adapters)
-                    self.pool.operations = []
-                    try:
-                        results = await loop.run_in_executor(engine, self._run_step, plan)
-                    except StepError as error:
-                        self._fail(chosen, error)
+                    chosen = self.batcher.fill(self._planner.choose_running(self.slots))
+                    self.transfers.start_for(self.slots)
+                    if chosen or self.pool.operations:
+                        await self._step(engine, chosen)
+                        self.totals.step_seconds += time.perf_counter() - started
                     else:
-                        self._commit(chosen, results)
+                        await self._rest()
             finally:
-                self._failure = StepError("the scheduler has stopped")
-                for job in [*(slot.job for slot in self.slots), *self._queues[0], *self._queues[1]]:
-                    job.stream.fail(self._failure)
+                self._stop("the engine has stopped")
 
-    def _run_step(self, plan: StepPlan) -> list[SpanResult]:
-        started = time.perf_counter()
-        results = self._backend.run(plan)
-        self.totals.engine_seconds += time.perf_counter() - started
-        return results
-
-    def _start_encoding(self) -> None:
-        for slot in self.slots:
-            if (media := slot.next_media) and slot.awaits_encoder and not slot.job.encoding:
-                self._encode(slot, media)
-
-    def _encode(self, slot: Slot, media: Media) -> None:
-        def done(future: asyncio.Future[object]) -> None:
-            slot.job.encoding = False
-            if isinstance(error := future.exception(), Exception):
+    async def _step(self, engine: ThreadPoolExecutor, chosen: list[tuple[Slot, Span]]) -> None:
+        plan = StepPlan(self.pool.operations, [span for _, span in chosen], self.batcher.adapters)
+        self.pool.operations = []
+        try:
+            result = await asyncio.get_running_loop().run_in_executor(engine, self._backend.run, plan)
+        except StepError as error:
+            log.error("a step failed, and with it %d requests: %s", len(chosen), error)
+            self.totals.failed_steps += 1
+            for slot, _ in chosen:
+                self.pool.truncate(slot.sequence, 0)
                 slot.job.stream.fail(error)
-            elif slot.next_media == media:  # it may have been preempted meanwhile
-                slot.job.encoded = future.result()
-            self._wake.set()
+        else:
+            self._measure(chosen, result)
+            self._commit(chosen, result)
+        self.transfers.settle(plan.operations)
 
-        slot.job.encoding = True
-        asyncio.get_running_loop().run_in_executor(self._encoder, self._backend.encode, media).add_done_callback(done)
+    async def _rest(self) -> None:
+        if not (self._policy.archive_when_idle and self.transfers.worth_archiving()):
+            await self._wake.wait()
+            return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._wake.wait(), QUIET_SECONDS)
+        if not self._wake.is_set():
+            self.transfers.archive_one()
 
     def _admit(self) -> None:
-        for slot in [slot for slot in self.slots if slot.job.over]:
-            self._release(slot)
-        for queue, vacant in zip(self._queues, self._vacant, strict=True):
-            while queue and (vacant or queue[0].over):
-                if not (job := queue.popleft()).over:
-                    self.slots.append(Slot(vacant.pop(0), job))
+        for slot in [slot for slot in self.slots if slot.job.over or slot.job.stream.stalled]:
+            self._unseat(slot)
+            if not slot.job.over:
+                self._stalled.append(slot.job)
+        for job in [job for job in self._stalled if job.over or not job.stream.stalled]:
+            self._stalled.remove(job)
+            self._line_for(job).join(job)
+        for line in self._lines:
+            line.admit(self._seat)
+        generating = self._lines[0]
+        while (waiting := generating.first) and (last := self._outranked_by(waiting)):
+            self._unseat(last)
+            generating.join(last.job)
+            generating.admit(self._seat)
+            self.totals.preemptions += 1
 
-    def _release(self, slot: Slot) -> None:
-        self.pool.vacate(slot.sequence, slot.job.request.keep)
-        slot.running = False
+    def _outranked_by(self, job: Job) -> Slot | None:
+        rivals = (
+            slot for slot in reversed(self.slots) if slot.job.goal and job.request.slot in (None, slot.sequence.id)
+        )
+        return next((slot for slot in rivals if job.outranks(slot.job)), None)
+
+    def _line_for(self, job: Job) -> Line:
+        return self._lines[job.goal is None]
+
+    def _seat(self, job: Job, sequence: KvSequence) -> None:
+        insort(self.slots, Slot(sequence, job), key=lambda slot: slot.job.rank)
+        if job.goal:
+            job.usage.slot = sequence.id
+            self.latest[sequence.id] = job
+
+    def _unseat(self, slot: Slot) -> None:
+        if slot.job.over:
+            self._planner.release(slot)
+        else:
+            self._planner.suspend(slot)
+        self.batcher.drafter.finish(slot.job)
         self.slots.remove(slot)
-        self._vacant[slot.job.goal is None].append(slot.sequence)
-        usage, totals = slot.job.usage, self.totals
-        if slot.job.prefilled:
-            totals.prompt_tokens += usage.prompt_tokens - usage.cached_tokens
-            totals.hits["pool"] += usage.cached_tokens
-            totals.prompt_seconds += usage.prompt_seconds
-            totals.generated_tokens += usage.generated_tokens
-            totals.generation_seconds += usage.generation_seconds
-            totals.shifts += usage.shifts
+        self._line_for(slot.job).vacant[slot.sequence.id] = slot.sequence
 
-    def _commit(self, chosen: list[tuple[Slot, Span]], results: list[SpanResult]) -> None:
+    def _measure(self, chosen: list[tuple[Slot, Span]], result: StepResult) -> None:
+        if chosen and not any(span.content.media for _, span in chosen):
+            self.curve.observe(shape_of(chosen, [span.drafted for span in result.spans]), result.seconds)
+        if result.seconds_a_drafted_token:
+            self.batcher.drafter.learn_model_cost(result.seconds_a_drafted_token)
+        self.totals.engine_seconds += result.seconds
         self.totals.steps += bool(chosen)
         self.totals.spans += len(chosen)
-        for (slot, span), result in zip(chosen, results, strict=True):
+
+    def _commit(self, chosen: list[tuple[Slot, Span]], results: StepResult) -> None:
+        for (slot, span), result in zip(chosen, results.spans, strict=True):
             job, cache = slot.job, slot.sequence.cache
             cache.extend(span.content)
-            job.encoded = None
-            self.totals.longest_sequence = max(self.totals.longest_sequence, len(cache))
             if not self.limits.rewinds and len(cache) in job.checkpoints:
                 self.pool.remember(slot.sequence)
-            job.record(result.readings, len(cache))
+            job.record(span, result, len(cache))
+            caught_up = slot.pending == 0
+            if span.draft_cells:
+                cache.tokens.extend(pick.token for pick in result.picks[: result.accepted])
+                self.pool.truncate(slot.sequence, len(cache))
+            self.totals.longest_sequence = max(self.totals.longest_sequence, len(cache))
             if result.error:
                 job.stream.fail(result.error)
-            elif slot.pending == 0:
+            elif caught_up:
+                self.batcher.drafter.learn(job, span, result)
                 job.advance(result.picks)
-
-    def _fail(self, chosen: list[tuple[Slot, Span]], error: StepError) -> None:
-        log.error("a step failed, and with it %d requests: %s", len(chosen), error)
-        for slot, _ in chosen:
-            self.pool.truncate(slot.sequence, 0)
-            slot.job.stream.fail(error)

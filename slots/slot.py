@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from slotwise.slots.job import Job
+from slotwise.slots.job import Job, Scope
 from slotwise.slots.tokens import Media, TokenCache
+
+__all__ = ["KvSequence", "Scope", "Slot"]
 
 
 @dataclass(slots=True, eq=False)
@@ -15,8 +16,9 @@ class KvSequence:
     id: int
     cache: TokenCache = field(default_factory=TokenCache)
     cells: array[int] = field(default_factory=lambda: array("i"))  # the ledger's name for each cell
-    scope: Hashable = None
+    scope: Scope = (None, ())
     shifted_at: int | None = None
+    archived: bool = False  # the tiers have been offered it
 
     @property
     def exact(self) -> int:
@@ -33,6 +35,16 @@ class Slot:
     running: bool = False  # until then it holds no cells: it is new, waiting or preempted
     leader: tuple[Slot, int] | None = None  # who is computing this job's prefix, and its length
     passed_over: int = 0  # steps in a row that had no room for it
+    looked_in_store: bool = False
+    fetching: object = None  # the stored prefix that is on its way into the pool
+    fetched: tuple[str, int] | None = None  # its tier, and how much the pool had without it
+
+    @property
+    def awaits_prefix(self) -> bool:
+        if self.leader:
+            leader, length = self.leader
+            return leader.running and len(leader.sequence.cache) < length <= len(leader.job.tokens)
+        return self.fetching is not None
 
     @property
     def pending(self) -> int:

@@ -1,11 +1,13 @@
 """The plain data that passes between the event loop and the engine thread."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from slotwise.slots.request import Embed, Marks, Pick, Probe, Reading, Sampler
+from slotwise.slots.request import Embed, Floats, Marks, Pick, Probe, Reading, Sampler
 from slotwise.slots.tokens import Media, TokenCache
+
+State = bytes | memoryview  # a sequence as the engine writes it out
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,34 @@ class Shift:
     end: int
 
 
-Operation = Fork | Truncate | Unshare | Shift
+@dataclass(slots=True, eq=False)
+class Export:
+    """Copy out the cells before position `end`. The engine fills in `state`."""
+
+    sequence: int
+    end: int
+    state: State = b""
+
+
+@dataclass(slots=True, eq=False)
+class Import:
+    """Fill an empty sequence, up to position `end`, from an export. The engine says whether it could."""
+
+    sequence: int
+    state: State
+    end: int
+    loaded: bool = False
+
+
+Operation = Fork | Truncate | Unshare | Shift | Export | Import
+
+
+@dataclass(frozen=True, slots=True)
+class ModelDraft:
+    """Have the draft model write up to `count` tokens after `history`."""
+
+    history: Sequence[int]
+    count: int
 
 
 @dataclass(slots=True)
@@ -56,6 +85,12 @@ class Span:
     embed: Embed | None = None
     marks: Marks | None = None
     encoded: object = None  # what the backend made of a media span
+    draft: Sequence[int] = ()  # computed after the content, and kept for as long as the sampler agrees with it
+    model_draft: ModelDraft | None = None
+
+    @property
+    def draft_cells(self) -> int:
+        return self.model_draft.count if self.model_draft else len(self.draft)
 
 
 @dataclass(slots=True)
@@ -70,9 +105,15 @@ class SpanResult:
     readings: Sequence[Reading] = ()
     picks: list[Pick] = field(default_factory=list)
     error: Exception | None = None  # the cells were computed, but this request cannot go on
+    drafted: int = 0
+    accepted: int = 0  # so many of the picks were drafted, and have their cells already
 
 
-StepResult = list[SpanResult]
+@dataclass(slots=True)
+class StepResult:
+    spans: list[SpanResult]
+    seconds: float = 0.0  # that the model took over the spans
+    seconds_a_drafted_token: float = 0.0
 
 
 class StepError(Exception):
@@ -103,3 +144,19 @@ class Backend(Protocol):
 
     def encode(self, media: Media) -> object:
         """Prepare a media span for computing. Called on a thread of its own, beside the steps."""
+
+
+def sample_through(sampler: Sampler, draft: Sequence[int], logits: Callable[[int], Floats], result: SpanResult) -> None:
+    """Sample row after row for as long as the choice is the drafted token.
+
+    The sampler sees the same logits in the same order as without a draft, so it makes the same choices.
+    """
+    result.drafted = len(draft)
+    for row in range(len(draft) + 1):
+        picks = sampler.sample(logits(row))
+        result.picks += picks
+        if row == len(draft) or picks[0].token != draft[row]:
+            return
+        result.accepted += 1
+        if len(picks) > 1:  # forced text follows, and has no rows yet
+            return

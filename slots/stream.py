@@ -19,9 +19,9 @@ class Stream:
     Leaving its `with` block cancels whatever has not finished.
     """
 
-    def __init__(self, requests: int, notify: Callable[[], None]) -> None:
+    def __init__(self, requests: int, notify: Callable[["Stream"], None]) -> None:
         self.closed = False
-        self._unfinished = requests
+        self.unfinished = requests
         self._notify = notify
         self._events: list[Event] = []
         self._error: Exception | None = None
@@ -33,8 +33,10 @@ class Stream:
 
     def push(self, event: Event) -> None:
         self._events.append(event)
-        self._unfinished -= isinstance(event, Finished)
+        self.unfinished -= isinstance(event, Finished)
         self._wake_reader()
+        if not self.unfinished:
+            self._notify(self)
 
     def fail(self, error: Exception) -> None:
         self._error = self._error or error
@@ -43,8 +45,8 @@ class Stream:
     def close(self) -> None:
         self.closed = True
         self._wake_reader()
-        if self._unfinished:
-            self._notify()
+        if self.unfinished:
+            self._notify(self)
 
     def _wake_reader(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -63,11 +65,11 @@ class Stream:
         while not self._events:
             if self._error:
                 raise self._error
-            if self.closed or not self._unfinished:
+            if self.closed or not self.unfinished:
                 raise StopAsyncIteration
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
         if self.stalled:
-            self._notify()
+            self._notify(self)
         events, self._events = self._events, []
         return events

@@ -1,5 +1,6 @@
 """A backend that models cells, owners and positions, and refuses whatever llama.cpp would."""
 
+import pickle
 import zlib
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
@@ -7,10 +8,22 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from slotwise.slots.request import Generate, Pick, Reading, Request
-from slotwise.slots.step import Fork, Limits, Shift, SpanResult, StepError, Truncate, Unshare
+from slotwise.slots.step import (
+    Export,
+    Fork,
+    Import,
+    Limits,
+    Shift,
+    SpanResult,
+    StepError,
+    StepResult,
+    Truncate,
+    Unshare,
+    sample_through,
+)
 from slotwise.slots.tokens import TokenCache
 
-VOCABULARY = 26
+VOCABULARY = 4  # few enough that drafts are often right
 PIECES = [bytes([ord("a") + token]) for token in range(VOCABULARY)]
 
 
@@ -76,6 +89,9 @@ class FakeBackend:
         self.computed = 0
         self.before_compute = lambda plan: None
         self.fail_next = False
+        self.seconds_for = lambda rows: 0.01 + 0.0005 * rows
+        self.splices = False  # whether shifted cells may be forked
+        self.refuses_imports = False
 
     @property
     def used(self):
@@ -91,14 +107,16 @@ class FakeBackend:
             assert self.used <= self.limits.cells
         self.before_compute(plan)
         assert len({span.sequence for span in plan.spans}) == len(plan.spans)
-        assert sum(len(span.content) for span in plan.spans if not span.content.media) <= self.limits.batch
+        assert (
+            rows := sum(len(s.content) + s.draft_cells for s in plan.spans if not s.content.media)
+        ) <= self.limits.batch
         assert sum(len(span.probes) for span in plan.spans) <= self.limits.outputs
         results = [self._compute(span) for span in plan.spans]
         assert self.used <= self.limits.cells, "the pool overflowed"
         if self.fail_next and plan.spans:
             self.fail_next = False
             raise StepError("the fake engine failed")
-        return results
+        return StepResult(results, self.seconds_for(rows))
 
     def encode(self, media):
         return media.digest
@@ -110,13 +128,22 @@ class FakeBackend:
                 shared = [cell for cell in self.sequences[source] if cell.position < end]
                 assert self.limits.rewinds or shared == self.sequences[source]
                 expected = fingerprint(self.visible(source)[: len(shared)])
-                assert shared[-1].context == expected, "shifted cells were offered as a prefix"
+                assert self.splices or shared[-1].context == expected, "shifted cells were offered as a prefix"
                 self.sequences[target] = shared
                 for cell in shared:
                     cell.owners.add(target)
             case Truncate(sequence, start):
                 assert self.limits.rewinds or start == 0
                 self._remove(sequence, start, float("inf"))
+            case Export(sequence, end):
+                cells = [replace(cell, owners=set()) for cell in self.sequences[sequence] if cell.position < end]
+                assert cells[-1].context is not None
+                operation.state = pickle.dumps(cells)
+            case Import(sequence, state):
+                assert not self.sequences[sequence]
+                if not self.refuses_imports:
+                    self.sequences[sequence] = [replace(cell, owners={sequence}) for cell in pickle.loads(state)]
+                    operation.loaded = True
             case Unshare(sequence):
                 copies = [replace(cell, owners={sequence}) for cell in self.sequences[sequence]]
                 self._remove(sequence, 0, float("inf"))
@@ -140,16 +167,23 @@ class FakeBackend:
         cells = self.sequences[span.sequence]
         assert span.sequence < self.limits.slots + self.limits.lanes, "this id cannot be in a batch"
         assert span.position == max((cell.position for cell in cells), default=-1) + 1
-        assert 0 < len(span.content) <= self.limits.window - len(cells)
+        assert 0 < len(span.content) + span.draft_cells <= self.limits.window - len(cells)
         assert not span.content.media or len(span.content) == span.content.media[0].cells
         assert span.encoded == (span.content.media[0].digest if span.content.media else None)
         seen = []
-        for content, position in layout(span.content, span.position):
+        draft = [1] * span.model_draft.count if span.model_draft else span.draft
+        computed = span.content.copy()
+        computed.tokens.extend(draft)
+        for content, position in layout(computed, span.position):
             seen.append(fingerprint([*self.visible(span.sequence), (content, position)]))
             cells.append(Cell(content, position, seen[-1], {span.sequence}))
         self.computed += len(span.content)
         readings = [Reading([seen[probe.index]]) for probe in span.probes]
-        return SpanResult(readings, span.sampler.sample(np.array(seen[-1:], np.float32)) if span.sampler else [])
+        result = SpanResult(readings)
+        if span.sampler:
+            rows = seen[len(span.content) - 1 :]
+            sample_through(span.sampler, draft, lambda row: np.array([rows[row]], np.float32), result)
+        return result
 
 
 class InlineExecutor(Executor):
@@ -165,3 +199,6 @@ class InlineExecutor(Executor):
         except Exception as error:
             future.set_exception(error)
         return future
+
+    def shutdown(self, *_, **__):
+        pass

@@ -61,7 +61,9 @@ class Exchange:
         scope, headers = dict(scope), dict(scope["headers"])
         request_id, started = new_id("req_"), time.perf_counter()
         id_headers = [b"x-request-id", *([b"x-typesafe-request-id"] if b"x-typesafe-sdk" in headers else [])]
-        reply = _Reply(send, [(name, request_id.encode()) for name in id_headers] + self._origins.reply_headers(headers))
+        reply = _Reply(
+            send, [(name, request_id.encode()) for name in id_headers] + self._origins.reply_headers(headers)
+        )
         work: list[Usage] = []
         usages.set(work)
         self._state.exchanges += 1

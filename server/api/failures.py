@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.prompts import too_long
-from slotwise.slots.admission import Overloaded, PromptTooLong, Unservable
+from slotwise.slots.admission import Overloaded, PromptTooLong, Stopped, Unservable
 from slotwise.slots.step import StepError
 
 log = logging.getLogger("slotwise")
@@ -42,6 +42,8 @@ def describe(error: Exception) -> RequestError:
         return too_long(error.tokens, error.window)
     if isinstance(error, Overloaded):
         return RequestError(f"{error}; try again shortly, or raise --max-queue", 429, "rate_limit_error")
+    if isinstance(error, Stopped):
+        return RequestError(str(error), 503, "unavailable_error")
     if isinstance(error, Unservable):
         return RequestError(str(error))
     if isinstance(error, RecursionError):

@@ -92,7 +92,7 @@ class Metrics:
 def _pool_and_cache(scheduler: Scheduler) -> Iterator[Metric]:
     totals, ledger, store = scheduler.totals, scheduler.pool.ledger, scheduler.store
     cells = {"running": ledger.pinned, "cached": ledger.size - ledger.free - ledger.pinned, "free": ledger.free}
-    labelled = [
+    labelled: list[tuple[GaugeMetricFamily | CounterMetricFamily, dict[str, int]]] = [
         (GaugeMetricFamily("slotwise_pool_cells", "KV cells", labels=["state"]), cells),
         (GaugeMetricFamily("slotwise_cache_bytes", "Size of each cache tier", labels=["tier"]), store.sizes()),
         (CounterMetricFamily("slotwise_cache_hit_tokens", "Prompt tokens reused", labels=["tier"]), totals.hits),

@@ -6,6 +6,7 @@ from fastapi import Request, Response
 
 from slotwise.server.api.wire import Json, Loaded, json_reply, new_router
 from slotwise.server.errors import RequestError
+from slotwise.server.purpose import Purpose
 from slotwise.server.runtime import Runtime
 
 router = new_router("Operations")
@@ -28,7 +29,7 @@ async def models(runtime: Loaded) -> Response:
         "type": "model",
         "description": f"{runtime.model.architecture}, {runtime.model.weight_type}",
         "release_date": datetime.fromtimestamp(runtime.loaded_at, UTC).date().isoformat(),
-        "capabilities": ["completion"],
+        "capabilities": ["completion", *(["multimodal"] if runtime.projector else [])],
         "details": {"format": "gguf", "family": runtime.model.architecture},
     }
     return json_reply({"object": "list", "data": [_model(runtime)], "models": [listing]})
@@ -41,16 +42,25 @@ async def model(name: str, runtime: Loaded) -> Response:
     return json_reply(_model(runtime))
 
 
+def _outputs(purpose: Purpose) -> list[str]:
+    if not purpose.decision_type:
+        return ["text"]
+    return ["text", "decisions"] if purpose.generates else ["decisions"]
+
+
 def _model(runtime: Runtime) -> Json:
     model = runtime.model
     return {
         "id": runtime.name,
         "aliases": runtime.settings.aliases or [runtime.name],
-        "tags": [],
+        "tags": runtime.settings.tags,
         "object": "model",
         "created": runtime.loaded_at,
         "owned_by": "llamacpp",  # clients choose their llama-server behaviour by this
-        "architecture": {"input_modalities": ["text"], "output_modalities": ["text"]},
+        "architecture": {
+            "input_modalities": ["text", *(["image"] if runtime.projector else [])],
+            "output_modalities": _outputs(runtime.purpose),
+        },
         "meta": {
             "vocab_type": runtime.vocabulary.kind,
             "n_vocab": runtime.vocabulary.size,
@@ -65,9 +75,9 @@ def _model(runtime: Runtime) -> Json:
 
 
 @router.get("/metrics")
-async def metrics(request: Request, runtime: Loaded) -> Response:
+async def metrics(request: Request) -> Response:
     """Prometheus metrics, when the server was started with --metrics."""
-    if not runtime.settings.metrics:
+    if not request.app.state.settings.metrics:
         raise RequestError("metrics are off: start the server with --metrics", 501, "not_supported_error")
     text = request.app.state.metrics.render()
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

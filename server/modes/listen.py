@@ -30,6 +30,12 @@ def _open_port(host: str, port: int, alone: bool) -> socket.socket:
     return socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::" and alone)
 
 
+def drop_unresponsive_after(listener: socket.socket, seconds: int) -> None:
+    """Closing a connection waits for its unsent data, so the kernel has to end one that is never read."""
+    if listener.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(1000 * seconds, 2**31 - 1))
+
+
 def _open_path(path: str) -> socket.socket:
     if Path(path).is_socket():
         with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(FileNotFoundError):
@@ -41,8 +47,8 @@ def _open_path(path: str) -> socket.socket:
     return listener
 
 
-def address_of(listener: socket.socket) -> str:
+def address_of(listener: socket.socket, scheme: str) -> str:
     name = listener.getsockname()
     if isinstance(name, str):
         return name
-    return f"http://[{name[0]}]:{name[1]}" if ":" in name[0] else f"http://{name[0]}:{name[1]}"
+    return f"{scheme}://[{name[0]}]:{name[1]}" if ":" in name[0] else f"{scheme}://{name[0]}:{name[1]}"

@@ -1,41 +1,64 @@
-"""Serve over HTTP: listen at once, load the model meanwhile, and run until told to stop."""
+"""Serve over HTTP: listen at once, load the model meanwhile, and on a signal finish what is running."""
 
 import asyncio
 import contextlib
 import gc
 import logging
+import os
 import signal
 import socket
+import ssl
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
+from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 
-from slotwise.server.app import attach, create_app
+from slotwise.server.api.access import is_loopback
+from slotwise.server.app import attach, create_app, load_runtime
+from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
-from slotwise.server.modes.listen import address_of, open_sockets
+from slotwise.server.modes.listen import address_of, drop_unresponsive_after, open_sockets
 from slotwise.server.runtime import Runtime
 
 log = logging.getLogger("slotwise")
 
-_GRACE_SECONDS = 5
+_LAST_WRITES_SECONDS = 2
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so that they close it first
 
 
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise the signal again afterwards, and a clean stop should exit with 0."""
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self.handle_exit)
+        """uvicorn would stop listening at once, but a load balancer needs to see /health fail."""
         yield
 
 
 def main(settings: Settings) -> int:
+    app = create_app(settings)
+    config = _configuration(app, settings)
     sockets = open_sockets(settings.host, settings.port)
+    for listener in sockets:
+        drop_unresponsive_after(listener, settings.timeout)
+    try:
+        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+            runner.run(_serve(_Server(config), app, settings, sockets))
+    except StartupError:
+        raise
+    except Exception:
+        log.critical("the engine has failed, so the server exits", exc_info=True)
+        return 1
+    return 0
+
+
+def _configuration(app: FastAPI, settings: Settings) -> uvicorn.Config:
+    if bool(settings.ssl_key_file) != bool(settings.ssl_cert_file):
+        raise StartupError("HTTPS needs both --ssl-key-file and --ssl-cert-file")
     config = uvicorn.Config(
-        create_app(settings),
+        app,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -43,48 +66,86 @@ def main(settings: Settings) -> int:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
+        ssl_keyfile=settings.ssl_key_file or None,
+        ssl_certfile=settings.ssl_cert_file or None,
     )
-    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_serve(_Server(config), settings, sockets))
-    return 0
+    try:
+        config.load()
+    except OSError as error:
+        reason = "they are not a PEM key and its certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise StartupError(f"cannot use {settings.ssl_key_file} and {settings.ssl_cert_file}: {reason}") from None
+    return config
 
 
-async def _serve(server: _Server, settings: Settings, sockets: list[socket.socket]) -> None:
-    addresses = ", ".join(map(address_of, sockets))
+async def _serve(server: _Server, app: FastAPI, settings: Settings, sockets: list[socket.socket]) -> None:
+    scheme = "https" if settings.ssl_key_file else "http"
+    addresses = ", ".join(address_of(listener, scheme) + settings.api_prefix for listener in sockets)
+    exposed = any(
+        listener.family != socket.AF_UNIX and not is_loopback(listener.getsockname()[0]) for listener in sockets
+    )
+    signalled = _first_signal()
     http = asyncio.create_task(server.serve(sockets))
-    engine = asyncio.create_task(_run_engine(server, settings, addresses))
-    await asyncio.wait([http, engine], return_when=asyncio.FIRST_COMPLETED)
-    server.should_exit = True
-    await http
-    engine.cancel()
-    with contextlib.suppress(asyncio.CancelledError):
-        await engine  # raises whatever stopped it
+    try:
+        loading = _load(settings)
+        either: list[asyncio.Future[Any]] = [loading, signalled]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if signalled.done():
+            return
+        runtime = loading.result()
+        async with runtime.running() as engine:
+            gc.freeze()  # what exists now lives for good, and scanning it would pause the streams
+            attach(app, runtime)
+            _announce(runtime, addresses, exposed and not app.state.keys.digests)
+            await asyncio.wait([engine, http, signalled], return_when=asyncio.FIRST_COMPLETED)
+            app.state.stopping = True
+            if signalled.done():
+                await _let_requests_finish(app, settings.shutdown_timeout)
+    finally:
+        server.should_exit = True
+        await http
 
 
-async def _run_engine(server: _Server, settings: Settings, addresses: str) -> None:
-    runtime = await _load(settings)
-    gc.freeze()  # what exists now lives for good, and scanning it would pause the streams
-    attach(server.config.app, runtime)
+def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
     limits = runtime.limits
     log.info("%s: %d slots, a window of %d, a pool of %d", runtime.name, limits.slots, limits.window, limits.cells)
     log.info("listening on %s", addresses)
-    try:
-        await runtime.scheduler.run()
-    finally:
-        runtime.close()
+    if unprotected:
+        log.warning("anyone who can reach this machine can use the server: set --api-key")
 
 
-async def _load(settings: Settings) -> Runtime:
-    """Load on a daemon thread, so that Ctrl-C need not wait for a download."""
+def _first_signal() -> asyncio.Future[None]:
+    loop = asyncio.get_running_loop()
+    signalled: asyncio.Future[None] = loop.create_future()
+
+    def on_signal(number: int) -> None:
+        if signalled.done():
+            os._exit(128 + number)
+        signalled.set_result(None)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, on_signal, number)
+    return signalled
+
+
+async def _let_requests_finish(app: FastAPI, seconds: int) -> None:
+    if app.state.exchanges:
+        log.info("stopping: running requests have %d seconds, and a second signal exits at once", seconds)
+    deadline = time.monotonic() + seconds
+    while app.state.exchanges and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+
+
+def _load(settings: Settings) -> asyncio.Future[Runtime]:
+    """Load on a daemon thread, so that a signal need not wait for a download."""
     loaded: Future[Runtime] = Future()
-    loaded.set_running_or_notify_cancel()
 
     def load() -> None:
         try:
-            loaded.set_result(Runtime(settings))
+            loaded.set_result(load_runtime(settings))
         except Exception as error:
             loaded.set_exception(error)
 
+    loaded.set_running_or_notify_cancel()
     threading.Thread(target=load, name="load", daemon=True).start()
-    return await asyncio.wrap_future(loaded)
+    return asyncio.wrap_future(loaded)

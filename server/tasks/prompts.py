@@ -1,16 +1,22 @@
 """Conversations and raw prompts to tokens that the engine is sure to accept."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os.path import commonprefix
 
 from slotwise.server.errors import RequestError
 from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation, Image
+from slotwise.server.prompt.system_prompt import with_system_prompt
 from slotwise.server.runtime import Runtime
 from slotwise.slots.llama.native import EngineError
 from slotwise.slots.tokens import TokenCache
 
 RawPrompt = Sequence[str | int | Image]  # text, token ids and images, to be joined
 
+MAX_MESSAGES = 20_000
+MAX_TOKENIZED_CHARACTERS = 8_000_000
+_SHORTEST_CHECKPOINT = 16
+_UNSTABLE_TAIL = 4  # tokens that may change when a raw prompt is extended
 # Counting the tokens of an oversized prompt is a courtesy, paid only up to this many bytes.
 _ALWAYS_COUNTED = 1 << 20
 
@@ -73,15 +79,53 @@ def rendered_tokens(runtime: Runtime, text: str, images: Sequence[Image] = (), a
 
 
 def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
-    template = runtime.template
+    template, limits = runtime.template, runtime.limits
+    if len(conversation.messages) > MAX_MESSAGES:
+        raise RequestError(f"there are {len(conversation.messages)} messages; the limit is {MAX_MESSAGES}")
     refuse_if_hopeless(runtime, sum(len(message.content) for message in conversation.messages))
-    images = [image for message in conversation.messages for image in message.images]
+    conversation = with_system_prompt(conversation, runtime.system_prompt)
     text = template.render(conversation)
-    tokens = rendered_tokens(runtime, text, images)
-    if not runtime.settings.context_shift:
+    tokens = rendered_tokens(runtime, text, [image for message in conversation.messages for image in message.images])
+    if limits.rewinds and not runtime.settings.context_shift:
         return Prompt(tokens, text=text)
-    preamble = TokenCache(template.tokenizer.tokenize(template.preamble(conversation)))
-    return Prompt(tokens, tokens.common_prefix(preamble, len(preamble)), text=text)
+    opening = TokenCache(template.tokenizer.tokenize(template.preamble(conversation).partition(IMAGE_MARK)[0]))
+    preamble = tokens.common_prefix(opening, len(opening))
+    if limits.rewinds:
+        return Prompt(tokens, preamble, text=text)
+    # The next turn shares the history, but its template may rewrite the reply and the opening before it.
+    history = template.render(replace(conversation, add_generation_prompt=False, continues=False))
+    ending = template.tokenizer.tokenize(text[len(commonprefix([text, history])) :], add_bos=False)  # noqa: RUF071
+    return Prompt(
+        tokens, preamble, _checkpoints(runtime, tokens, [len(tokens) - max(1, len(ending)), preamble - 1]), text
+    )
+
+
+def _checkpoints(runtime: Runtime, tokens: TokenCache, likely: list[int]) -> tuple[int, ...]:
+    """Where a later prompt may part from this one, likeliest first, for a model that cannot rewind to any point."""
+    step = runtime.settings.checkpoint_min_step or runtime.limits.batch
+    points = [point for point in [*likely, *reversed(range(step, len(tokens), step))] if point >= _SHORTEST_CHECKPOINT]
+    return tuple(tokens.floor(point) for point in points[: runtime.settings.ctx_checkpoints])
+
+
+def plain_tokens(
+    runtime: Runtime, parts: Sequence[str | int], add_special: bool = False, parse_special: bool = False
+) -> list[int]:
+    if (size := sum(len(part) for part in parts if isinstance(part, str))) > MAX_TOKENIZED_CHARACTERS:
+        raise RequestError(f"the text has {size:,} characters; the limit is {MAX_TOKENIZED_CHARACTERS:,}", 413)
+    tokens = []
+    for index, part in enumerate(parts):
+        if isinstance(part, int):
+            tokens.append(checked_token(runtime, part, "content"))
+        else:
+            tokens += runtime.vocabulary.tokenize(
+                part, add_special=add_special and index == 0, parse_special=parse_special
+            )
+    return tokens
+
+
+def detokenize(runtime: Runtime, tokens: Sequence[int]) -> str:
+    pieces = runtime.vocabulary.pieces
+    return b"".join(pieces[checked_token(runtime, token, "tokens")] for token in tokens).decode(errors="replace")
 
 
 def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:
@@ -95,4 +139,6 @@ def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:
             tokens.extend(image_tokens(runtime, part))
         else:
             tokens.tokens.append(checked_token(runtime, part, "prompt"))
-    return Prompt(tokens)
+    if runtime.limits.rewinds:
+        return Prompt(tokens)
+    return Prompt(tokens, checkpoints=_checkpoints(runtime, tokens, [len(tokens) - _UNSTABLE_TAIL]))

@@ -38,12 +38,15 @@ class Ledger:
             self._pins[index] += 1
 
     def release(self, cells: "array[int]", pinned: bool) -> None:
+        if pinned:
+            self.unpin(cells)
         index = _index(cells)
         self._owners[index] -= 1
         self._free.frombytes(index[self._owners[index] == 0].tobytes())
-        if pinned:
-            self._pins[index] -= 1
-            self.pinned -= self.count_unpinned(cells)
+
+    def unpin(self, cells: "array[int]") -> None:
+        self._pins[_index(cells)] -= 1
+        self.pinned -= self.count_unpinned(cells)
 
     def count_unpinned(self, cells: "array[int]") -> int:
         return int(np.count_nonzero(self._pins[_index(cells)] == 0))

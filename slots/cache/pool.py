@@ -3,23 +3,30 @@
 from collections.abc import Hashable, Iterator
 
 from slotwise.slots.cache.ledger import Ledger
-from slotwise.slots.slot import KvSequence
-from slotwise.slots.step import Fork, Limits, Operation, Shift, Truncate, Unshare
+from slotwise.slots.cache.match import longest_prefix, overlaps
+from slotwise.slots.cache.store import Store
+from slotwise.slots.slot import KvSequence, Scope
+from slotwise.slots.step import Export, Fork, Import, Limits, Operation, Shift, State, Truncate, Unshare
 from slotwise.slots.tokens import TokenCache
 
 EVICTION_BLOCK = 32  # each removal scans the engine's whole pool, so take a few cells at once
+PUBLIC: Hashable = "public"  # the owner of what the operator wrote: every owner may use it, and it is evicted last
 
 
 class Pool:
     """Working sequences belong to slots. Idle ones keep what finished requests computed."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, store: Store) -> None:
         self.limits = limits
+        self.store = store
         self.ledger = Ledger(limits.cells)
         self.working = [KvSequence(id) for id in range(limits.slots + limits.lanes)]
         self.idle: dict[int, KvSequence] = {}  # least recently used first
         self.operations: list[Operation] = []
-        self._spare_ids = list(range(len(self.working), limits.sequences))
+        # The first id after the working ones is the backend's own.
+        self._spare_ids = list(range(len(self.working) + 1, limits.sequences))
+        self._leaving: dict[Export, tuple[TokenCache, Scope]] = {}
+        self._arriving: dict[Import, KvSequence] = {}
 
     @property
     def room(self) -> int:
@@ -29,24 +36,22 @@ class Pool:
     def sequences(self) -> Iterator[KvSequence]:
         yield from self.working
         yield from self.idle.values()
+        yield from self._arriving.values()
 
-    def longest_prefix(self, tokens: TokenCache, scope: Hashable, limit: int) -> tuple[KvSequence | None, int]:
-        best, best_length = None, 0
-        for sequence in self.sequences():
-            usable = min(sequence.exact, limit)
-            if usable <= best_length or sequence.scope != scope:
-                continue
-            if sequence.cache.tokens[best_length] != tokens.tokens[best_length]:
-                continue  # it cannot beat the best, which spares comparing the rest
-            length = tokens.common_prefix(sequence.cache, usable)
-            if length > best_length and (self.limits.rewinds or length == len(sequence.cache)):
-                best, best_length = sequence, length
-        return best, best_length
+    def idle_within(self, scope: Scope) -> list[KvSequence]:
+        return [sequence for sequence in self.idle.values() if sequence.scope == scope]
+
+    def longest_prefix(self, tokens: TokenCache, scope: Scope, limit: int) -> tuple[KvSequence | None, int]:
+        if limit == 0:
+            return None, 0
+        scopes = (scope, (PUBLIC, scope[1]))
+        candidates = [sequence for sequence in (*self.working, *self.idle.values()) if sequence.scope in scopes]
+        return longest_prefix(candidates, tokens, limit, self.limits.rewinds)
 
     def fork(self, source: KvSequence, target: KvSequence, length: int) -> None:
         target.cache, target.cells = source.cache.slice(0, length), source.cells[:length]
-        target.scope = source.scope
         target.cache.forget_content()
+        target.shifted_at = source.shifted_at if length > source.exact else None
         self.ledger.share(target.cells, pin=self._is_working(target))
         self.operations.append(Fork(source.id, target.id, target.cache.pos_next))
         # Borrowing just the opening of a conversation is no sign that the rest is wanted.
@@ -71,21 +76,16 @@ class Pool:
         length = sequence.exact if limit is None else sequence.cache.floor(min(sequence.exact, limit))
         if length == 0 or not self.limits.caches or not (self.limits.rewinds or length == len(sequence.cache)):
             return
-        for other in [other for other in self.idle.values() if other.scope == sequence.scope]:
-            shorter = min(length, len(other.cache))
-            if other.cache.tokens[shorter - 1] != sequence.cache.tokens[shorter - 1]:
-                continue
-            if sequence.cache.common_prefix(other.cache, shorter) < shorter:
-                continue
-            if shorter == length and (self.limits.rewinds or len(other.cache) == length):
-                self._touch(other)
-                return
-            if self.limits.rewinds:
-                self.truncate(other, 0)
-        if not self._spare_ids and self.idle:
-            self.truncate(next(iter(self.idle.values())), 0)
-        if self._spare_ids:
-            kept = KvSequence(self._spare_ids.pop())
+        covering, redundant = overlaps(self.idle_within(sequence.scope), sequence.cache, length, self.limits.rewinds)
+        for other in redundant:
+            self.truncate(other, 0)
+        if covering:
+            self._touch(covering)
+        else:
+            self.keep(sequence, length)
+
+    def keep(self, sequence: KvSequence, length: int) -> None:
+        if kept := self._new_sequence(sequence.scope):
             self.idle[kept.id] = kept
             self.fork(sequence, kept, length)
 
@@ -95,7 +95,8 @@ class Pool:
 
     def grow(self, sequence: KvSequence, count: int) -> None:
         """Book cells for a span. Its tokens join the cache only once they are computed."""
-        self._evict_until_free(count)
+        while self.ledger.free < count:
+            self._evict(max(count - self.ledger.free, EVICTION_BLOCK))
         sequence.cells.extend(self.ledger.take(count))
 
     def shift(self, sequence: KvSequence, start: int, end: int) -> bool:
@@ -113,10 +114,49 @@ class Pool:
         cache.remove(start, end)
         return True
 
+    def archive(self, sequence: KvSequence) -> bool:
+        """Copy an idle sequence to the tiers, if they lack it."""
+        wanted = (
+            not sequence.archived and sequence.shifted_at is None and self.store.wants(sequence.cache, sequence.scope)
+        )
+        sequence.archived = True
+        if wanted:
+            self.operations.append(export := Export(sequence.id, sequence.cache.pos_next))
+            self._leaving[export] = (sequence.cache.copy(), sequence.scope)
+        return wanted
+
+    def adopt(self, tokens: TokenCache, scope: Scope, state: State) -> Import | None:
+        """Bring a stored sequence in as an idle one, if there is room. It is usable after the next step."""
+        if len(tokens) > self.room or not (sequence := self._new_sequence(scope)):
+            return None
+        self.grow(sequence, len(tokens))
+        sequence.cache = tokens.copy()
+        self.operations.append(arrival := Import(sequence.id, state, tokens.pos_next))
+        self._arriving[arrival] = sequence
+        return arrival
+
+    def settle(self, applied: list[Operation]) -> None:
+        """Take in what the engine reported of exports and imports."""
+        for operation in applied:
+            if isinstance(operation, Export) and operation in self._leaving:
+                tokens, scope = self._leaving.pop(operation)
+                if operation.state:
+                    self.store.add(tokens, scope, operation.state)
+            elif isinstance(operation, Import):
+                sequence = self.idle[operation.sequence] = self._arriving.pop(operation)
+                self.ledger.unpin(sequence.cells)
+                if not operation.loaded:
+                    self.truncate(sequence, 0)
+
+    def _new_sequence(self, scope: Scope) -> KvSequence | None:
+        if not self._spare_ids and self.idle:
+            self._evict(self.ledger.size)
+        return KvSequence(self._spare_ids.pop(), scope=scope) if self._spare_ids else None
+
     def _unshare(self, sequence: KvSequence, start: int) -> bool:
         """Make the cells from `start` on private, if the pool has room for a copy."""
         while self.ledger.free < self.ledger.count_shared(sequence.cells):
-            if not self.idle:
+            if all(other.scope[0] == PUBLIC for other in self.idle.values()):
                 return False
             self._evict(self.ledger.size)
             if not self.ledger.count_shared(sequence.cells[start:]):
@@ -126,13 +166,11 @@ class Pool:
         sequence.cells = self.ledger.take(len(sequence.cells))
         return True
 
-    def _evict_until_free(self, count: int) -> None:
-        while self.ledger.free < count:
-            self._evict(max(count - self.ledger.free, EVICTION_BLOCK))
-
     def _evict(self, count: int) -> None:
         """Shorten the least recently used sequence: its start is the part most likely to be wanted."""
-        victim = next(iter(self.idle.values()))
+        victim = next((other for other in self.idle.values() if other.scope[0] != PUBLIC), None)
+        victim = victim or next(iter(self.idle.values()))
+        self.archive(victim)
         length = victim.cache.floor(max(0, len(victim.cache) - count)) if self.limits.rewinds else 0
         # What is left of it may all be held by others too, and is then not worth an id.
         if length and self.ledger.count_shared(victim.cells[length - 1 : length]):

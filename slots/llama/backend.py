@@ -1,6 +1,10 @@
 """Runs step plans on llama.cpp."""
 
+import contextlib
 import ctypes
+import logging
+import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,26 +12,34 @@ import numpy as np
 from slotwise.slots.llama import logits as rows
 from slotwise.slots.llama.batch import Batch
 from slotwise.slots.llama.context import ContextOptions, create_context, pooling_of
+from slotwise.slots.llama.draft_model import DraftModel
 from slotwise.slots.llama.marks import decode_marked
 from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import lib, quick, take_error
 from slotwise.slots.llama.vision import Projector
-from slotwise.slots.request import Embed, Floats, Probe, Reading, SamplingError
+from slotwise.slots.request import Embed, Floats, Reading
 from slotwise.slots.step import (
+    Export,
     Fork,
+    Import,
     Operation,
     Shift,
     Span,
     SpanResult,
+    State,
     StepError,
     StepPlan,
     StepResult,
     Truncate,
     Unshare,
+    sample_through,
 )
-from slotwise.slots.tokens import Media, TokenCache
+from slotwise.slots.tokens import Media
+
+log = logging.getLogger("slotwise")
 
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
+_BYTES = ctypes.POINTER(ctypes.c_uint8)
 _remove = quick("llama_memory_seq_rm", ctypes.c_bool, _pointer, _int, _int, _int)
 _copy = quick("llama_memory_seq_cp", None, _pointer, _int, _int, _int, _int)
 _move = quick("llama_memory_seq_add", None, _pointer, _int, _int, _int, _int)
@@ -35,30 +47,29 @@ _logits = quick("llama_get_logits_ith", _pointer, _pointer, _int)
 
 
 class LlamaBackend:
-    def __init__(self, model: Model, options: ContextOptions, projector: Projector | None = None) -> None:
+    def __init__(
+        self, model: Model, options: ContextOptions, projector: Projector | None = None, draft: DraftModel | None = None
+    ) -> None:
         self._model = model
         self._projector = projector
-        self._context, self.limits = create_context(model, options)
+        self._draft = draft
+        self._context, limits = create_context(model, options)
+        # Idle ids cannot be saved or loaded, so states pass through the last id that a batch could use.
+        self.limits = replace(limits, lanes=limits.lanes - 1)
+        self._scratch = self.limits.slots + self.limits.lanes
         self.pooling = pooling_of(self._context)
-        self._embeds = options.embeddings
         self._memory = lib.llama_get_memory(self._context)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
         self._row_type = ctypes.c_float * model.vocabulary.size
         self._adapters: tuple[float, ...] = ()
 
-    def warm_up(self) -> None:
-        """Page the weights in, so that the first request does not."""
-        span = (
-            Span(0, 0, TokenCache([0]), embed=Embed()) if self._embeds else Span(0, 0, TokenCache([0]), [Probe(0, ())])
-        )
-        self.run(StepPlan([], [span]))
-        self.run(StepPlan([Truncate(0, 0)], []))
-
     def run(self, plan: StepPlan) -> StepResult:
         for operation in plan.operations if self._memory else ():
             self._apply(operation)
         if not plan.spans:
-            return []
+            return StepResult([])
+        drafting = self._draft.write(plan.spans) if self._draft else 0.0
+        started = time.perf_counter()
         self._use_adapters(plan.adapters)
         text = []
         for span in plan.spans:
@@ -67,7 +78,9 @@ class LlamaBackend:
             else:
                 text.append(span)
         starts = iter(self._decode(text) if text else ())
-        return [SpanResult() if span.content.media else self._read(span, next(starts)) for span in plan.spans]
+        seconds = time.perf_counter() - started
+        results = [SpanResult() if span.content.media else self._read(span, next(starts)) for span in plan.spans]
+        return StepResult(results, seconds, drafting)
 
     def encode(self, media: Media) -> object:
         assert self._projector
@@ -105,21 +118,42 @@ class LlamaBackend:
                 _remove(self._memory, sequence, start, end)
                 _move(self._memory, sequence, end, -1, start - end)
             case Unshare(sequence):
-                size = lib.llama_state_seq_get_size(self._context, sequence)
-                state = (ctypes.c_uint8 * size)()
-                lib.llama_state_seq_get_data(self._context, state, size, sequence)
-                if not lib.llama_state_seq_set_data(self._context, state, size, sequence):
+                if not self._load(sequence, self._save(sequence)):
                     # The ledger promised room, so it no longer describes the engine.
                     raise RuntimeError(f"could not copy sequence {sequence}: {take_error()}")
+            case Export(sequence, end):
+                _copy(self._memory, sequence, self._scratch, 0, end)
+                with contextlib.suppress(MemoryError):  # the prefix is only lost
+                    operation.state = self._save(self._scratch)
+                _remove(self._memory, self._scratch, -1, -1)
+            case Import(sequence, state, end):
+                loaded = self._load(self._scratch, state)
+                operation.loaded = loaded and 0 <= lib.llama_memory_seq_pos_max(self._memory, self._scratch) < end
+                if operation.loaded:
+                    _copy(self._memory, self._scratch, sequence, 0, end)
+                else:
+                    log.warning("a stored prefix could not be loaded: %s", take_error())
+                _remove(self._memory, self._scratch, -1, -1)
+
+    def _save(self, sequence: int) -> memoryview:
+        # Unlike a bytearray, this is not cleared first, which would touch every page twice.
+        state = np.empty(lib.llama_state_seq_get_size(self._context, sequence), np.uint8)
+        written = lib.llama_state_seq_get_data(self._context, state.ctypes.data_as(_BYTES), len(state), sequence)
+        return state.data[:written]
+
+    def _load(self, sequence: int, state: State) -> bool:
+        pointer = np.frombuffer(state, np.uint8).ctypes.data_as(_BYTES)
+        return bool(state) and lib.llama_state_seq_set_data(self._context, pointer, len(state), sequence) > 0
 
     def _read(self, span: Span, start: int) -> SpanResult:
         if span.embed:
             return SpanResult(self._read_vectors(span, span.embed, start))
         result = SpanResult([rows.read(self._row(start + p.index), p.tokens, p.top) for p in span.probes])
         if span.sampler:
+            last = start + len(span.content) - 1
             try:
-                result.picks = span.sampler.sample(self._row(start + len(span.content) - 1))
-            except SamplingError as error:
+                sample_through(span.sampler, span.draft, lambda offset: self._row(last + offset), result)
+            except Exception as error:  # whatever went wrong is this request's alone
                 result.error = error
         return result
 
@@ -136,6 +170,8 @@ class LlamaBackend:
         return np.frombuffer(memoryview(self._row_type.from_address(_logits(self._context, index))), np.float32)
 
     def close(self) -> None:
+        if self._draft:
+            self._draft.close()
         lib.llama_free(self._context)
         self._context = None
 

@@ -32,12 +32,14 @@ class Batch:
         starts, start = [], 0
         self._outputs[: self.native.n_tokens] = 0
         for span in spans:
-            length = len(span.content)
-            end = start + length
-            self._tokens[start:end] = span.content.tokens
-            self._positions[start:end] = self._counting[:length] + span.position
+            drafted = start + len(span.content)
+            end = drafted + len(span.draft)
+            self._tokens[start:drafted] = span.content.tokens
+            if span.draft:
+                self._tokens[drafted:end] = span.draft
+            self._positions[start:end] = self._counting[: end - start] + span.position
             self._sequences[start:end] = span.sequence
-            self._outputs[end - 1] = span.sampler is not None
+            self._outputs[drafted - 1 : end] = span.sampler is not None
             if span.embed:
                 self._outputs[start:end] = 1
             for probe in span.probes:

@@ -2,30 +2,41 @@ import asyncio
 
 import pytest
 
-from slotwise.slots import scheduler as scheduler_module
+from slotwise.slots.cache.pool import PUBLIC
+from slotwise.slots.policy import Drafting, Policy
 from slotwise.slots.request import Output, Prefilled
 from slotwise.slots.scheduler import Scheduler
 from tests import fakes
+
+NO_DRAFTS = Policy(Drafting(ngrams=False))
 
 
 class Rig:
     """A running scheduler on the fake backend, whose invariants are checked at every step."""
 
-    def __init__(self, **limits):
+    def __init__(self, policy=NO_DRAFTS, store=None, **limits):
         self.backend = fakes.FakeBackend(fakes.limits(**limits))
-        self.scheduler = Scheduler(self.backend)
+        self.scheduler = Scheduler(self.backend, policy, store)
         self.backend.before_compute = self._check
         self.task = asyncio.create_task(self.scheduler.run())
 
     def _check(self, plan):
+        if self.backend.refuses_imports:
+            return
         pool = self.scheduler.pool
         known = {sequence.id: sequence for sequence in pool.sequences()}
         for id, cells in self.backend.sequences.items():
             assert self.backend.visible(id) == (fakes.layout(known[id].cache) if id in known else [])
-            assert all(known[owner].scope == known[id].scope for cell in cells for owner in cell.owners)
-        booked = sum(len(span.content) for span in plan.spans)
+            owners = {known[owner].scope for cell in cells for owner in cell.owners}
+            assert len(owners) <= 1 or (PUBLIC, ()) in owners
+        booked = sum(len(span.content) + span.draft_cells for span in plan.spans)
         assert pool.ledger.size - pool.ledger.free == self.backend.used + booked
-        held = {cell for sequence in pool.working for cell in self.backend.sequences[sequence.id]}
+        held = {
+            cell
+            for sequence in pool.sequences()
+            if sequence.id not in pool.idle
+            for cell in self.backend.sequences[sequence.id]
+        }
         assert pool.ledger.pinned == len(held) + booked
 
     async def finish(self, request):
@@ -48,11 +59,12 @@ class Rig:
 
 @pytest.fixture
 async def rig(monkeypatch):
-    monkeypatch.setattr(scheduler_module, "ThreadPoolExecutor", fakes.InlineExecutor)
+    for module in ("scheduler", "transfers", "cache.store"):
+        monkeypatch.setattr(f"slotwise.slots.{module}.ThreadPoolExecutor", fakes.InlineExecutor)
     rigs = []
 
-    def start(**limits):
-        rigs.append(Rig(**limits))
+    def start(*arguments, **limits):
+        rigs.append(Rig(*arguments, **limits))
         return rigs[-1]
 
     yield start

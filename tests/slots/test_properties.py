@@ -6,6 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.slots.cache.disk import Disk
+from slotwise.slots.cache.store import Store
+from slotwise.slots.policy import Drafting, Policy
 from slotwise.slots.request import ContextShift, Probe, Request, Score
 from slotwise.slots.tokens import Media, TokenCache
 from tests import fakes
@@ -53,21 +56,34 @@ def random_request(rng, prompt):
         shift = ContextShift(rng.randint(0, 70), rng.choice([0, 0, 3, 100])) if rng.random() < 0.6 else None
         request = fakes.generation(prompt, rng.choice([0, 1, 5, 20, 70]), rng.randrange(99), shift)
         request = replace(request, probes=probes if rng.random() < 0.2 else ())
-    return replace(request, scope=rng.choice("aaab"), reuse_cache=rng.random() < 0.9)
+    return replace(
+        request,
+        scope=rng.choice("aaab"),
+        reuse_cache=rng.random() < 0.9,
+        priority=rng.choice([0, 0, 0, -1, 1]),
+        adapters=rng.choice([(), (), (), (1.0,)]),
+        slot=rng.choice([None, None, None, 0]) if request.generates else None,
+    )
 
 
 @pytest.mark.parametrize("seed", range(120))
-async def test_random_traffic(rig, seed, monkeypatch):
+async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
     rng = random.Random(seed)
     monkeypatch.setattr("slotwise.slots.stream.BACKLOG", 8)
     monkeypatch.setattr("slotwise.slots.planner.HEADROOM", rng.choice([0, 4, 32]))
     monkeypatch.setattr("slotwise.slots.cache.pool.EVICTION_BLOCK", rng.choice([1, 32]))
     window, rewinds = rng.choice([32, 64]), rng.random() < 0.75
+    monkeypatch.setattr("slotwise.slots.cache.store.SHORTEST", 4)
+    monkeypatch.setattr("slotwise.slots.planner.SHORTEST", 4)
+    drafting = Drafting(rng.random() < 0.8, rng.random() < 0.2, rng.choice([None, 2, 9]))
+    disk = Disk(tmp_path, 50_000, "00ff") if rng.random() < 0.25 else None
     server = rig(
+        Policy(drafting, rng.choice([None, 0.012]), rng.random() < 0.9, rng.random() < 0.05),
+        Store(rng.choice([0, 8_000, 1e9]), disk, rewinds),
         window=window,
         cells=int(window * rng.choice([1, 1.5, 2, 6])),
         slots=rng.randint(1, 5),
-        sequences=rng.choice([7, 9, 24]),
+        sequences=rng.choice([8, 10, 24]),
         batch=rng.choice([3, 16, 64]),
         rewinds=rewinds,
         can_shift=rewinds and rng.random() < 0.8,

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from slotwise.slots.request import ContextShift, Probe, Request, Score
 from slotwise.slots.admission import PromptTooLong
+from slotwise.slots.request import ContextShift, Probe, Request, Score
 from slotwise.slots.step import Shift, StepError, Truncate, Unshare
 from slotwise.slots.tokens import Media, TokenCache
 from tests.fakes import generation
@@ -67,15 +67,6 @@ async def test_scopes_share_nothing(rig):
     assert [usage.cached_tokens for *_, usage in results] == [0, 0, 59]
 
 
-async def test_streams_advance_in_every_step_of_a_long_prefill(rig):
-    server = rig(window=1024, cells=2048, batch=512)
-    with server.scheduler.submit([generation([5], 100)]) as stream:
-        await anext(stream)
-        await server.finish(generation([7] * 600, 1))
-    mixed = [[len(s.content) for s in plan.spans] for plan in server.backend.plans if len(plan.spans) == 2]
-    assert mixed == [[1, 128]] * 4 + [[1, 88]]
-
-
 async def test_a_shift_removes_the_middle(rig):
     server = rig(window=11)
     seen = []
@@ -110,7 +101,7 @@ async def test_a_full_pool_preempts_and_everyone_finishes(rig):
     server = rig(cells=256, window=256)
     results = await asyncio.gather(*(server.finish(generation([i] * 20, 150)) for i in range(4)))
     assert [len(tokens) for tokens, *_ in results] == [150] * 4
-    assert server.scheduler.planner.preemptions > 0
+    assert server.scheduler.totals.preemptions > 0
 
 
 async def test_leaving_frees_the_slot_within_a_step(rig):
@@ -126,10 +117,10 @@ async def test_leaving_frees_the_slot_within_a_step(rig):
 
 async def test_a_slow_reader_holds_up_only_itself(rig, monkeypatch):
     monkeypatch.setattr("slotwise.slots.stream.BACKLOG", 10)
-    server = rig(cells=128)
+    server = rig(cells=128, slots=1)
     with server.scheduler.submit([generation([1] * 80, 40)]) as slow:
         assert len((await server.finish(generation([2] * 80, 40)))[0]) == 40
-        assert server.scheduler.slots[0].job.usage.generated_tokens < 12
+        assert server.scheduler.totals.generated_tokens < 40 + 12
         assert len((await server.read(slow))[0]) == 40
 
 

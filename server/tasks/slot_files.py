@@ -1,0 +1,144 @@
+"""Saves what a slot last worked on to a file, and restores such a file into the cache."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+from slotwise.server.errors import RequestError, StartupError
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks import upstream_slot_file
+from slotwise.server.tasks.prompts import checked_token, too_long
+from slotwise.slots.cache.snapshot import DamagedFile, Snapshot, read_snapshot, write_snapshot
+from slotwise.slots.job import Job, Scope
+from slotwise.slots.request import Request, Score
+from slotwise.slots.tokens import TokenCache
+
+_LONGEST_NAME = 255
+
+
+@dataclass(frozen=True, slots=True)
+class _Content:
+    tokens: TokenCache
+    owner: str
+    salt: str
+    adapters: tuple[float, ...]
+
+    @property
+    def scope(self) -> Scope:
+        return (self.owner, self.salt), self.adapters
+
+
+class SlotFiles:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._scheduler = runtime.scheduler
+        self._folder = Path(runtime.settings.slot_save_path) if runtime.settings.slot_save_path else None
+        if self._folder and not self._folder.is_dir():
+            raise StartupError(f"--slot-save-path {self._folder}: there is no such folder")
+        # What a restore or an erase left in each slot, which holds until the slot's latest job changes.
+        self._replaced: dict[int, tuple[Job | None, _Content | None]] = {}
+
+    async def save(self, slot: int, name: str, owner: str) -> tuple[int, int]:
+        """Returns the numbers of tokens and bytes written."""
+        path = self._path(name)
+        content = await self._content(slot, owner)
+        if content is None:
+            raise RequestError(f"slot {slot} is empty: there is nothing to save")
+        pool, tokens = self._scheduler.pool, content.tokens
+        if pool.longest_prefix(tokens, content.scope, len(tokens))[1] < len(tokens):
+            await self._compute(content)  # it has been evicted since
+        sequence, length = pool.longest_prefix(tokens, content.scope, len(tokens))
+        state = await self._scheduler.transfers.export(sequence, length) if sequence and length == len(tokens) else b""
+        labels = {"model": self._runtime.fingerprint, "cells": self._runtime.cell_fingerprint}
+        snapshot = Snapshot(tokens, labels | {"owner": owner, "salt": content.salt, "adapters": content.adapters})
+        try:
+            return len(tokens), await asyncio.to_thread(write_snapshot, path, snapshot, state)
+        except OSError as error:
+            raise RequestError(f"cannot write {name}: {error.strerror}") from None
+
+    async def restore(self, slot: int, name: str, owner: str) -> tuple[int, int]:
+        """Returns the numbers of tokens and bytes read."""
+        path = self._path(name)
+        self._check_slot(slot)
+        try:
+            snapshot, size = await asyncio.to_thread(self._read, path)
+        except OSError as error:
+            raise RequestError(f"cannot read {name}: {error.strerror}") from None
+        except DamagedFile as error:
+            raise RequestError(f"cannot restore {name}: {error}") from None
+        labels, tokens, runtime = snapshot.labels, snapshot.cache, self._runtime
+        if labels.get("model") != runtime.fingerprint:
+            raise RequestError(f"cannot restore {name}: it was saved from another model")
+        if labels.get("owner") and owner and labels["owner"] != owner:
+            raise RequestError(f"{name} was saved with another API key", 403, "permission_error")
+        if len(tokens) > runtime.limits.window:
+            raise too_long(len(tokens), runtime.limits.window)
+        checked_token(runtime, max(tokens.tokens), name)
+        # Cells from another engine or other cache settings are left alone, and computed again from the tokens.
+        state = snapshot.state if labels.get("cells") == runtime.cell_fingerprint else None
+        adapters = tuple(labels["adapters"]) if state else self._scheduler.adapters
+        content = _Content(tokens, owner, labels.get("salt", ""), adapters)
+        if not (state and await self._scheduler.transfers.restore(tokens, content.scope, state)):
+            content = await self._compute(content)
+        self._replaced[slot] = (self._scheduler.latest.get(slot), content)
+        return len(content.tokens), size
+
+    async def erase(self, slot: int, owner: str) -> int:
+        content = await self._content(slot, owner)
+        self._replaced[slot] = (self._scheduler.latest.get(slot), None)
+        if content is None:
+            return 0
+        for sequence in self._scheduler.pool.idle_within(content.scope):
+            if content.tokens.common_prefix(sequence.cache, len(content.tokens)) == len(sequence.cache):
+                self._scheduler.pool.truncate(sequence, 0)
+        self._scheduler.store.erase(content.tokens, content.scope)
+        return len(content.tokens)
+
+    def _path(self, name: str) -> Path:
+        if self._folder is None:
+            raise RequestError("slot files are off: start the server with --slot-save-path", 501, "not_supported_error")
+        plain = name.isprintable() and not set(name) & set("/\\:") and not name.startswith(".")
+        if not (plain and 0 < len(name.encode()) <= _LONGEST_NAME) or (self._folder / name).is_symlink():
+            raise RequestError("filename must be the plain name of a file in the folder for slots")
+        return self._folder / name
+
+    def _check_slot(self, slot: int) -> None:
+        if not 0 <= slot < self._runtime.limits.slots:
+            raise RequestError(f"there is no slot {slot}; they go from 0 to {self._runtime.limits.slots - 1}")
+
+    async def _content(self, slot: int, owner: str) -> _Content | None:
+        """What the slot holds once its present request is over."""
+        self._check_slot(slot)
+        job = self._scheduler.latest.get(slot)
+        while any(busy.job is job for busy in self._scheduler.slots):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        if slot in self._replaced and self._replaced[slot][0] is job:
+            content = self._replaced[slot][1]
+        elif job and isinstance(job.request.scope, tuple):
+            computed = len(job.tokens) - (job.usage.generated_tokens > 0)  # the last token was only sampled
+            job_owner, salt = job.request.scope
+            content = _Content(job.tokens.slice(0, computed), job_owner, salt, job.adapters)
+        else:
+            content = None
+        if content and content.owner != owner:
+            raise RequestError(f"slot {slot} was last used with another API key", 403, "permission_error")
+        return content
+
+    def _read(self, path: Path) -> tuple[Snapshot, int]:
+        if not path.is_file():
+            raise FileNotFoundError(0, "there is no such file")
+        with path.open("rb") as file:
+            from_upstream = file.read(4) == upstream_slot_file.MAGIC
+        if from_upstream:
+            tokens = TokenCache(upstream_slot_file.read_tokens(path))
+            return Snapshot(tokens, {"model": self._runtime.fingerprint}), path.stat().st_size
+        return read_snapshot(path, with_state=True), path.stat().st_size
+
+    async def _compute(self, content: _Content) -> _Content:
+        """Put as much of it in the cache as can be computed: a file holds no image's pixels."""
+        lost = [start for start, media in content.tokens.media.items() if media.content is None]
+        tokens = content.tokens.slice(0, min(lost, default=len(content.tokens)))
+        if tokens:
+            request = Request(tokens, Score(), scope=content.scope[0], adapters=content.adapters)
+            await self._scheduler.finish(request)
+        return _Content(tokens, content.owner, content.salt, content.adapters)
