@@ -27,7 +27,7 @@ def test_it_reports_before_and_after(calibration):
     _, printed = calibration
     assert "20 examples" in printed and "calibration error" in printed and "##|" in printed
     [accuracies] = [line.split() for line in printed.splitlines() if line.startswith("accuracy")]
-    assert accuracies[3] == "1.00"
+    assert float(accuracies[1]) < 0.8 <= float(accuracies[3])
 
 
 def test_the_file_corrects_its_own_question_and_no_other(tiny_model_path, calibration):

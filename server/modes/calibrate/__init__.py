@@ -1,6 +1,8 @@
 """`slotwise calibrate`: fits a correction to one question from labelled examples."""
 
 import asyncio
+import io
+import sys
 from dataclasses import dataclass
 
 from slotwise.server.errors import StartupError
@@ -29,5 +31,7 @@ def main(settings: Flags) -> int:
         raise StartupError("--calibration is for serving a calibration; name the new file with --output")
     from slotwise.server.modes.calibrate.session import calibrate  # slow to import, and --help has no need of it
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the report quotes the user's names
     asyncio.run(calibrate(settings))
     return 0

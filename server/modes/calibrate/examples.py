@@ -76,7 +76,8 @@ def read_examples(path: Path, question: Question, state_column: str = "", label_
     likely = [name for name in others if 2 * sum(map(is_label, cells := _cells(records, name))) > len(cells)]
     label_column = _choose(path, "label", label_column, columns, [n for n in others if n in _LABEL_NAMES] or likely)
     others = [name for name in columns if name != label_column]
-    state_column = _choose(path, "state", state_column, columns, [n for n in others if n in _STATE_NAMES] or others)
+    worded = [name for name in others if not all(cell.isdigit() for cell in _cells(records, name))]  # not row numbers
+    state_column = _choose(path, "state", state_column, columns, [n for n in others if n in _STATE_NAMES] or worded)
     if state_column == label_column:
         raise StartupError(f"{path}: {state_column!r} cannot hold both the states and the labels")
 
@@ -120,7 +121,7 @@ def _written(value: Any) -> str:
 def _loosely(text: str) -> str:
     """Disregards case, spacing, and the decimals that spreadsheets give whole numbers."""
     text = unicodedata.normalize("NFKC", text).casefold().strip()
-    if whole := re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0+)?", text):
+    if whole := re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0+)?(?:e\+0+)?", text):
         return whole[1] + whole[2]
     return re.sub(r"[\s_-]+", "", text) or text
 
