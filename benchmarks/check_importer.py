@@ -49,9 +49,15 @@ def compare(ours: Path, theirs: Path) -> bool:
     tensors = [name for name in names if not _same_tensor(our_tensors.get(name), their_tensors.get(name))]
     print(f"  tensors: {len(tensors)} of {len(names)} differ", *tensors[:5])
 
+    architecture = their_keys["general.architecture"]
+    if architecture == "clip":
+        return not (keys or tensors)
+
     their_ids = token_ids(theirs)
     texts = [text for text, a, b in zip(TEXTS, token_ids(ours), their_ids, strict=True) if a != b]
     print(f"  token ids: {len(texts)} of {len(TEXTS)} texts differ", *map(repr, texts))
+    if architecture == "bert":  # it predicts no tokens
+        return not (keys or tensors or texts)
 
     gap = np.abs(first_token_probabilities(ours, their_ids) - first_token_probabilities(theirs, their_ids))
     print(f"  first-token probabilities: at most {gap.max():.1e} apart")
@@ -117,6 +123,13 @@ def _same_tensor(ours: gguf.ReaderTensor | None, theirs: gguf.ReaderTensor | Non
     return np.array_equal(ours.data, theirs.data)
 
 
+def _convert(command: list[Any], target: Path) -> Path:
+    run = subprocess.run([*command, "--outfile", target], capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(f"the converter failed:\n{run.stderr[-2000:]}")
+    return target
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path, help="safetensors checkpoints")
@@ -132,10 +145,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             theirs = Path(scratch, "reference.gguf")
             command = [options.python, options.converter, folder, "--outtype", options.weight_type]
-            run = subprocess.run([*command, "--outfile", theirs], capture_output=True, text=True)
-            if run.returncode:
-                sys.exit(f"the converter failed:\n{run.stderr[-2000:]}")
-            all_same &= compare(locate(ModelSource(str(folder), weight_type=options.weight_type)).path, theirs)
+            ours = locate(ModelSource(str(folder), weight_type=options.weight_type))
+            all_same &= compare(ours.path, _convert(command, theirs))
+            if ours.projector:
+                print("  its projector")
+                all_same &= compare(ours.projector, _convert([*command, "--mmproj"], Path(scratch, "mmproj.gguf")))
             if options.record:
                 options.record.write_text(json.dumps(summary(theirs), indent=1) + "\n")
     sys.exit(0 if all_same else "the files differ")

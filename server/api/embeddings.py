@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,8 +13,9 @@ from pydantic import Field, StrictInt, field_validator
 from slotwise.server.api.images import load_images
 from slotwise.server.api.wire import Body, Json, Loaded, Owner, new_router
 from slotwise.server.errors import RequestError
+from slotwise.server.prompt.conversation import IMAGE_MARK
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.embed import MOST_INPUTS, embedding_prompts, normalized, read_vectors
+from slotwise.server.tasks.embed import MOST_INPUTS, Passage, embedding_prompts, normalized, read_vectors
 from slotwise.server.tasks.prompts import RawPrompt
 from slotwise.slots.request import Floats
 
@@ -43,14 +45,15 @@ class Compound(Body):
     prompt_string: str = ""
     multimodal_data: list[str] = []
 
-    def pieces(self) -> list[str | ImageUrl]:
+    def text_and_urls(self) -> tuple[str, list[str]]:
         if self.content:
-            return [part.text if isinstance(part, TextPart) else part.image_url for part in self.content]
-        first, *rest = self.prompt_string.split(_MEDIA_MARKER) if self.multimodal_data else [self.prompt_string]
-        if len(rest) != len(self.multimodal_data):
-            raise RequestError(f"prompt_string has {len(rest)} {_MEDIA_MARKER} for {len(self.multimodal_data)} images")
-        pairs = zip(self.multimodal_data, rest, strict=True)
-        return [first, *(piece for data, text in pairs for piece in (ImageUrl(url=data), text))]
+            text = "".join(part.text if isinstance(part, TextPart) else IMAGE_MARK for part in self.content)
+            return text, [part.image_url.url for part in self.content if isinstance(part, ImagePart)]
+        if not self.multimodal_data:
+            return self.prompt_string, []
+        if (markers := self.prompt_string.count(_MEDIA_MARKER)) != len(self.multimodal_data):
+            raise RequestError(f"prompt_string has {markers} {_MEDIA_MARKER} for {len(self.multimodal_data)} images")
+        return self.prompt_string.replace(_MEDIA_MARKER, IMAGE_MARK), self.multimodal_data
 
 
 Input = str | list[StrictInt | str] | Compound
@@ -109,14 +112,14 @@ async def _embed(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple[
     return await read_vectors(runtime, prompts, owner), sum(map(len, prompts))
 
 
-async def _with_images(runtime: Runtime, inputs: Sequence[Input]) -> list[RawPrompt]:
-    pieces = {index: item.pieces() for index, item in enumerate(inputs) if isinstance(item, Compound)}
-    urls = [piece.url for each in pieces.values() for piece in each if isinstance(piece, ImageUrl)]
-    images = iter(await load_images(runtime, urls))
-    prompts: list[RawPrompt] = []
+async def _with_images(runtime: Runtime, inputs: Sequence[Input]) -> list[RawPrompt | Passage]:
+    compounds = {index: item.text_and_urls() for index, item in enumerate(inputs) if isinstance(item, Compound)}
+    images = iter(await load_images(runtime, [url for _, urls in compounds.values() for url in urls]))
+    prompts: list[RawPrompt | Passage] = []
     for index, item in enumerate(inputs):
         if isinstance(item, Compound):
-            prompts.append([next(images) if isinstance(piece, ImageUrl) else piece for piece in pieces[index]])
+            text, urls = compounds[index]
+            prompts.append(Passage(text, list(islice(images, len(urls)))) if urls else [text])
         else:
             prompts.append([item] if isinstance(item, str) else item)
     return prompts

@@ -10,9 +10,10 @@ from pydantic import Field
 from slotwise.server.api.images import load_images
 from slotwise.server.api.wire import Body, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.errors import RequestError
+from slotwise.server.prompt.conversation import IMAGE_MARK
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.embed import MOST_INPUTS
-from slotwise.server.tasks.rerank import Passage, rerank
+from slotwise.server.tasks.embed import MOST_INPUTS, Passage
+from slotwise.server.tasks.rerank import rerank
 
 router = new_router("Embeddings")
 
@@ -52,7 +53,7 @@ async def rerank_documents(body: RerankRequest, runtime: Loaded, owner: Owner) -
 
     results: list[Json] = []
     for index in order:
-        score, text = ranking.scores[index], documents[index].text
+        score, text = ranking.scores[index], documents[index].text.rstrip(IMAGE_MARK)
         if body.texts:
             results.append({"index": index, "score": score} | ({"text": text} if body.return_text else {}))
         else:
@@ -67,9 +68,10 @@ async def rerank_documents(body: RerankRequest, runtime: Loaded, owner: Owner) -
 async def _passages(runtime: Runtime, items: Sequence[str | Item]) -> list[Passage]:
     urls = [[] if isinstance(item, str) else _listed(item.image) for item in items]
     images = iter(await load_images(runtime, [url for each in urls for url in each]))
+    texts = [item if isinstance(item, str) else "".join(_listed(item.text)) for item in items]
     return [
-        Passage(item if isinstance(item, str) else "".join(item.text), list(islice(images, len(each))))
-        for item, each in zip(items, urls, strict=True)
+        Passage(text + IMAGE_MARK * len(each), list(islice(images, len(each))))
+        for text, each in zip(texts, urls, strict=True)
     ]
 
 

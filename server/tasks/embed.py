@@ -1,12 +1,14 @@
 """Prompts to the model's output vectors, many to a batch."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from slotwise.server.errors import RequestError
+from slotwise.server.prompt.conversation import Image
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.prompts import RawPrompt, raw_prompt, too_long
+from slotwise.server.tasks.prompts import RawPrompt, raw_prompt, rendered_tokens, too_long
 from slotwise.slots.request import Embed, Floats, Prefilled, Probe, Request
 from slotwise.slots.tokens import MEDIA, TokenCache
 
@@ -16,17 +18,32 @@ _QUEUED_AT_ONCE = 256  # the queue is first come, first served, so a large reque
 _INT16_RANGE = 32760
 
 
-def embedding_prompts(runtime: Runtime, inputs: Sequence[RawPrompt]) -> list[TokenCache]:
+@dataclass(frozen=True, slots=True)
+class Passage:
+    text: str  # with an IMAGE_MARK for each image
+    images: Sequence[Image] = ()
+
+
+def embedding_prompts(runtime: Runtime, inputs: Sequence[RawPrompt | Passage]) -> list[TokenCache]:
     prompts = []
-    for index, parts in enumerate(inputs):
+    for index, item in enumerate(inputs):
         try:
-            prompts.append(checked(runtime, raw_prompt(runtime, parts).tokens))
+            prompts.append(checked(runtime, _tokens(runtime, item)))
         except RequestError as error:
             raise naming(f"input {index}", error) from None
     rows = sum(map(len, prompts)) if runtime.backend.pooling == "none" else len(prompts)
     if rows * runtime.model.output_width > _MOST_NUMBERS:
         raise RequestError(f"the reply would hold more than {_MOST_NUMBERS:,} numbers: send fewer inputs at a time")
     return prompts
+
+
+def _tokens(runtime: Runtime, item: RawPrompt | Passage) -> TokenCache:
+    if not isinstance(item, Passage):
+        return raw_prompt(runtime, item).tokens
+    tokens = rendered_tokens(runtime, item.text, item.images)
+    if runtime.vocabulary.adds_eos and runtime.vocabulary.eos >= 0:
+        tokens.tokens.append(runtime.vocabulary.eos)
+    return tokens
 
 
 def checked(runtime: Runtime, prompt: TokenCache) -> TokenCache:

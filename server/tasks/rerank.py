@@ -6,21 +6,13 @@ from dataclasses import dataclass
 
 from slotwise.server.errors import RequestError
 from slotwise.server.models.importer import SECOND_SEGMENT_KEY
-from slotwise.server.prompt.conversation import IMAGE_MARK, Image
-from slotwise.server.prompt.tokenizer import PromptTokenizer
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.embed import checked, naming, read_vectors
+from slotwise.server.tasks.embed import Passage, checked, naming, read_vectors
 from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens
 from slotwise.slots.tokens import TokenCache
 
 _TEMPLATE_KEY = "tokenizer.chat_template.rerank"
 _PLACEHOLDER = re.compile(r"\{(query|document)\}")
-
-
-@dataclass(frozen=True, slots=True)
-class Passage:
-    text: str
-    images: Sequence[Image] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +40,12 @@ def _prompts(runtime: Runtime, query: Passage, documents: Sequence[Passage]) -> 
 
 def _templated(runtime: Runtime, query: Passage) -> Callable[[Passage], TokenCache]:
     template = runtime.model.metadata[_TEMPLATE_KEY]
-    tokenizer: PromptTokenizer = runtime.template.tokenizer
+    tokenizer = runtime.template.tokenizer
 
     def pair_with(document: Passage) -> TokenCache:
         refuse_if_hopeless(runtime, len(query.text) + len(document.text))
         passages = {"query": query, "document": document}
-        written = {name: tokenizer.shield(p.text) + IMAGE_MARK * len(p.images) for name, p in passages.items()}
+        written = {name: tokenizer.shield(passage.text) for name, passage in passages.items()}
         images = [image for name in _PLACEHOLDER.findall(template) for image in passages[name].images]
         text = _PLACEHOLDER.sub(lambda found: written[found[1]], template)
         return rendered_tokens(runtime, text, images, add_bos=False)

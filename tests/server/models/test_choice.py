@@ -48,3 +48,10 @@ def test_a_refusal_says_what_exists(wanted: HubRequest, files: list[str], expect
 @pytest.mark.parametrize("text", ["a/b/c", "../b", "https://huggingface.co/a/b", "a b", "a/"])
 def test_malformed_names(text: str) -> None:
     assert "OWNER/NAME" in refusal(HubRequest.parse, text)
+
+
+def test_the_projector_is_the_nearest_in_folder_and_then_in_bits() -> None:
+    files = ["m-F16.gguf", "m-Q4_0.gguf", "big/m-Q6_K.gguf", "big/mmproj-F32.gguf", "other/m-Q2_K.gguf"]
+    files += ["mmproj-m-f16.gguf", "mmproj-m-Q8_0.gguf"]
+    chosen = [choose(HubRequest("a/b", quant), files).projector for quant in ("F16", "Q4_0", "Q6_K", "Q2_K")]
+    assert chosen == ["mmproj-m-f16.gguf", "mmproj-m-Q8_0.gguf", "big/mmproj-F32.gguf", "mmproj-m-Q8_0.gguf"]

@@ -34,6 +34,21 @@ def test_only_the_chosen_quant_is_downloaded_and_only_once(hub: MockHub) -> None
     assert hub.requests == []
 
 
+def test_a_projector_comes_with_its_model_unless_declined(hub: MockHub) -> None:
+    repo = hub.repos["a/b"] = gguf_repo()
+    repo.files |= {name: gguf_bytes(name, "clip") for name in ("mmproj-F16.gguf", "mmproj-Q8_0.gguf")}
+    assert locate(ModelSource(repo="a/b", projector=False)).projector is None
+    assert locate(ModelSource(repo="a/b", offline=True)).projector is None
+    assert hub.downloads == ["m-Q4_K_M.gguf"]
+
+    model = locate(ModelSource(repo="a/b"))
+    assert model.projector and model.projector.read_bytes() == repo.files["mmproj-Q8_0.gguf"]
+    hub.requests.clear()
+    assert locate(ModelSource(repo="a/b")) == locate(ModelSource(repo="a/b", offline=True)) == model
+    assert locate(ModelSource(repo="a/b", projector=False)).projector is None
+    assert hub.requests == []
+
+
 def test_a_broken_download_is_never_taken_for_whole(hub: MockHub) -> None:
     repo = hub.repos["a/b"] = gguf_repo()
     repo.broken.add(SHARDS[1])

@@ -1,0 +1,74 @@
+"""Races two servers at embedding many short texts in one request, and prints a Markdown table.
+
+Both stay up, and take turns at going first. A round gives both the same new texts.
+"""
+
+import argparse
+import asyncio
+import shlex
+import sys
+import time
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import numpy as np
+
+from benchmarks.contestant import Contestant
+from benchmarks.prose import sentence
+from slotwise.server.machine import usable_cores
+from slotwise.server.models.locate import ModelSource, locate
+
+LEAST_AGREEMENT = 0.999  # cosine between the two servers' vectors
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", required=True, nargs="+", help="other servers' commands, with any flags of their own")
+    parser.add_argument("--ours", default=str(Path(sys.executable).with_name("slotwise")), help="likewise")
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a path or a repository")
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--texts", type=int, default=256)
+    return parser.parse_args()
+
+
+async def run_rounds(servers: list[Contestant], rounds: int, count: int) -> list[list[float]]:
+    """Each server's texts per second, round by round, after one round to warm up."""
+    speeds: list[list[float]] = [[], []]
+    for number in range(rounds + 1):
+        rng = Random(number)
+        body = {"input": [sentence(rng) for _ in range(count)]}
+        vectors = []
+        for side in (0, 1) if number % 2 else (1, 0):
+            started = time.perf_counter()
+            reply = await servers[side].post("/v1/embeddings", body)
+            speeds[side].append(count / (time.perf_counter() - started))
+            vectors.append(np.array([item["embedding"] for item in reply["data"]]))
+        if (agreement := (vectors[0] * vectors[1]).sum(axis=1).min()) < LEAST_AGREEMENT:
+            raise SystemExit(f"the servers disagree: a cosine of {agreement:.4f}")
+    return [side[1:] for side in speeds]
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    is_path = Path(arguments.model).exists()
+    model = locate(ModelSource(path=arguments.model) if is_path else ModelSource(repo=arguments.model)).path
+    flags = ["-m", str(model), "-t", str(arguments.threads), "--embeddings"]
+    print(f"{arguments.texts} texts, {arguments.threads} threads; pairs are ours / the peer's\n")
+    print("| Peer | Median ratio (range) | Median texts/s | Peak MB |\n|---|---|---|---|")
+    for command in arguments.peer:
+        with Contestant(shlex.split(arguments.ours) + flags) as ours, Contestant(shlex.split(command) + flags) as peer:
+            speeds = asyncio.run(run_rounds([ours, peer], arguments.rounds, arguments.texts))
+            ratios = [a / b for a, b in zip(*speeds, strict=True)]
+            cells = [
+                f"`{command}`",
+                f"**{median(ratios):.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})",
+                " / ".join(f"{median(side):.0f}" for side in speeds),
+                " / ".join(f"{server.peak_memory() / 1e6:.0f}" for server in (ours, peer)),
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
