@@ -49,6 +49,7 @@ export async function complete(body, reply, window, signal, grew) {
       const { predicted_per_second: speed, predicted_n: generated, cache_n: cached, prompt_n: computed } = event.timings;
       reply.stats = { speed, wait, prompt: cached + computed, cached, generated, window };
     }
+    if (choice.finish_reason === "stop" && !reply.content.endsWith(reply.tokens?.at(-1)?.text)) reply.tokens?.pop(); // the end token
     if (choice.finish_reason) reply.finish = choice.finish_reason;
     grew();
   }

@@ -3,10 +3,11 @@
 import { button, fill, h, iconButton, problem, setText } from "../dom.js";
 import { count, counted, duration, rate } from "../format.js";
 import { icon } from "../icons.js";
+import { codeBlock, highlightedBlock } from "../markdown.js";
 import { copyButton } from "../transfer.js";
 import { attachmentChip } from "./attachments.js";
-import { codeBlock, GrowingMarkdown, showMarkdown } from "./markdown.js";
 import { probabilityView } from "./probabilities.js";
+import { GrowingMarkdown, showMarkdown } from "./prose.js";
 
 const SPEAKERS = { user: "You", assistant: "Assistant", tool: "Tool result" };
 const ENDINGS = { stopped: "Stopped", length: "Reached the token limit", undefined: "Unfinished" };
@@ -83,7 +84,7 @@ export class MessageView {
     const { role, content } = this.message;
     this.#formatted = true;
     if (role !== "assistant" || !content) return;
-    if (isJson(content)) fill(this.#body, codeBlock("json", content));
+    if (isJson(content)) fill(this.#body, highlightedBlock("json", content));
     else this.#formatted = await showMarkdown(this.#body, this.message);
   }
 

@@ -68,7 +68,10 @@ export class Session extends EventTarget {
   }
 
   continue({ parent, content, reasoning, tokens }, settings) {
-    this.#finished = this.#stream(parent, { content, reasoning, tokens: tokens?.slice() }, settings);
+    // Probabilities are kept only if they cover the whole reply.
+    const kept = settings.fields.logprobs ? tokens?.slice() : undefined;
+    const fields = kept ? settings.fields : { ...settings.fields, logprobs: undefined, top_logprobs: undefined };
+    this.#finished = this.#stream(parent, { content, reasoning, tokens: kept }, { ...settings, fields });
   }
 
   /** Closing the connection is what frees the slot. */

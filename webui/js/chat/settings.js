@@ -91,7 +91,7 @@ export class SettingsPanel {
   }
 
   draw() {
-    const system = h("textarea", { value: chosen.system, placeholder: "The model's own", oninput: () => choose({ system: system.value }) });
+    const system = h("textarea", { value: chosen.system, placeholder: "The server's default", oninput: () => choose({ system: system.value }) });
     fill(
       this.#form,
       this.#presetControls(),
@@ -100,8 +100,8 @@ export class SettingsPanel {
       Object.keys(NUMBERS).map(numberControl),
       h("h3", {}, "Output"),
       checkbox("Record token probabilities", chosen.probabilities, (probabilities) => choose({ probabilities })),
-      jsonControl("schema", '{"type": "object", "properties": …}'),
-      jsonControl("tools", '[{"type": "function", "function": …}]'),
+      jsonControl("schema", '{"type": "object", …}'),
+      jsonControl("tools", '[{"type": "function", …}]'),
       button("Reset to the server's defaults", () => this.#use("")),
     );
   }

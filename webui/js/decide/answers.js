@@ -7,7 +7,7 @@ import { percent } from "../format.js";
 const READINGS = {
   choice: ({ choice, probabilities }) => [choice, Object.entries(probabilities).sort((a, b) => b[1] - a[1])],
   score: ({ score, probabilities }, { criteria }) => [
-    `${score.toFixed(2)} of ${criteria.length - 1}`,
+    [score.toFixed(2), h("small", {}, `nearest to “${criteria[Math.round(score)]}”`)],
     criteria.map((level, index) => [`${index} · ${level}`, probabilities[index]]),
   ],
   noul: ({ noul }) => [noul >= 0.5 ? "Yes" : "No", [["yes", noul], ["no", 1 - noul]]],

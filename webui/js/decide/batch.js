@@ -1,6 +1,6 @@
 // The card that runs the questions over a CSV file.
 
-import { button, checkbox, field, fill, h, options, problem } from "../dom.js";
+import { button, field, fill, h, options, problem } from "../dom.js";
 import { count, counted } from "../format.js";
 import { acceptDrops, bytesOf, download, pickFiles } from "../transfer.js";
 import { readCsv, writeCsv } from "./csv.js";
@@ -45,20 +45,22 @@ export class Batch {
 
   async #open(file) {
     try {
-      this.#read({ name: file.name, bytes: await bytesOf(file) }, true);
+      this.#read({ name: file.name, bytes: await bytesOf(file) });
     } catch (error) {
       fill(this.#note, problem(`${file.name} cannot be read: ${error.message}.`));
     }
   }
 
-  #read(file, hasHeader) {
-    const table = (this.#table = readCsv(file.bytes, hasHeader));
+  #read(file, header) {
+    const table = (this.#table = readCsv(file.bytes, header));
     this.#file = file;
     const choices = [...table.columns.entries(), [-1, "The whole row"]];
     const select = h("select", { value: wordiest(table), onchange: () => this.#choose(Number(select.value)) }, options(choices));
-    const reread = (checked) => (this.#read(file, checked), this.#setup.querySelector("input").focus());
-    fill(this.#setup, field("Column to decide about", select), checkbox("The file has a header row", hasHeader, reread));
-    const skipped = table.skipped ? `, after ${counted(table.skipped, "title row")}` : "";
+    const reread = () => (this.#read(file, Number(names.value)), this.#setup.querySelector("select").focus());
+    const headers = [[-1, "None"], ...table.top.map((row, index) => [index, row.filter(Boolean).join(", ").slice(0, 60)])];
+    const names = h("select", { value: table.header, onchange: reread }, options(headers));
+    fill(this.#setup, field("Header row", names), field("Column to decide about", select));
+    const skipped = table.header > 0 ? `, after ${counted(table.header, "title row")}` : "";
     fill(this.#about, `${file.name}: ${counted(table.rows.length, "row")}${skipped}`);
     this.#work.hidden = false;
     this.#choose(wordiest(table));
@@ -89,7 +91,7 @@ export class Batch {
   #draw() {
     const { columns, rows } = this.#table;
     const { running = false, done = 0, failed = 0 } = this.#run ?? {};
-    for (const control of [this.#pick, ...this.#setup.querySelectorAll("input, select")]) control.disabled = running;
+    for (const control of [this.#pick, ...this.#setup.querySelectorAll("select")]) control.disabled = running;
     fill(this.#go, running ? "Stop" : done && done < rows.length ? "Resume" : `Run on ${counted(rows.length, "row")}`);
     this.#save.disabled = !done;
     Object.assign(this.#bar, { max: rows.length, value: done, hidden: !this.#run });

@@ -34,18 +34,19 @@ function fit(text, delimiter) {
 }
 
 function sniff(text) {
+  const [first] = text.trimStart().split("\n", 1);
+  // One column of prose, whose commas may be left unquoted, and have spaces after them. "\n" splits nothing.
+  if (!/[,;\t|]/.test(first) && !/[,;|]\S|\t/.test(text)) return "\n";
   const fits = DELIMITERS.map((delimiter) => fit(text, delimiter));
   const best = Math.max(...fits);
   if (best > 0) return DELIMITERS[fits.indexOf(best)];
-  // Ragged rows, or one column, whose commas may then be left unquoted: "\n" splits nothing.
-  const [first] = text.trimStart().split("\n", 1);
-  return DELIMITERS.find((delimiter) => split(first, delimiter).rows[0].length > 1) ?? "\n";
+  return DELIMITERS.find((delimiter) => split(first, delimiter).rows[0].length > 1) ?? "\n"; // ragged rows
 }
 
 /** The index of the header: titles and notes above it fill one cell, or few. */
 function headerIndex(rows) {
   const widest = Math.max(...rows.slice(0, 20).map(filled));
-  const index = rows.slice(0, 10).findIndex((row) => filled(row) > widest / 2);
+  const index = rows.slice(0, 10).findIndex((row) => filled(row) > widest / 2 && !(filled(row) === 1 && row[0].startsWith("# ")));
   return Math.max(index, 0);
 }
 
@@ -58,21 +59,25 @@ function columnNames(header, count) {
   return names;
 }
 
-/** Returns {columns, rows, delimiter, skipped}, where `skipped` counts the title rows. Throws what is wrong with the file. */
-export function readCsv(bytes, hasHeader = true) {
+/**
+ * Returns {columns, rows, delimiter, header, top}, or throws what is wrong with the file.
+ * `top` holds the first rows, and `header` is the index among them of the column names: -1 for none, guessed if not given.
+ */
+export function readCsv(bytes, header) {
   if (["80,75,3,4", "208,207,17,224"].includes(bytes.slice(0, 4).join())) throw new Error("it is a workbook: save the sheet as CSV");
   let text = decodeText(bytes).replace(/\r*\n|\r/g, "\n").replace(/\x1a$/, "");
+  text = /^```\w*\n(.*)\n```\s*$/s.exec(text)?.[1] ?? text; // as copied from a chat
   const declared = /^"?sep=([,;\t|])"?\n/i.exec(text);
   if (declared) text = text.slice(declared[0].length);
   const parsed = split(text, declared?.[1] ?? sniff(text));
   if (parsed.unclosed) throw new Error(`a quote in row ${parsed.unclosed} is never closed`);
   const all = parsed.rows.filter(filled);
-  const skipped = hasHeader ? headerIndex(all) : 0;
-  const [header, ...rows] = hasHeader ? all.slice(skipped) : [[], ...all];
+  header ??= headerIndex(all);
+  const [names, rows] = [all[header] ?? [], all.slice(header + 1)];
   if (!rows.length) throw new Error("it has no rows of data");
-  const columns = columnNames(header, rows.reduce((most, row) => Math.max(most, width(row)), width(header)));
+  const columns = columnNames(names, rows.reduce((most, row) => Math.max(most, width(row)), width(names)));
   const delimiter = parsed.delimiter === "\n" ? "," : parsed.delimiter;
-  return { columns, rows: rows.map((row) => columns.map((_, index) => row[index] ?? "")), delimiter, skipped };
+  return { columns, rows: rows.map((row) => columns.map((_, index) => row[index] ?? "")), delimiter, header, top: all.slice(0, -1).slice(0, 10) };
 }
 
 /** A spreadsheet would run a cell that starts like a formula, so that gets an apostrophe in front. */

@@ -31,12 +31,12 @@ export function questionsEditor(questions, changed) {
     choice: ({ options }) =>
       rows(options, "option", Infinity, option, (index) => [
         input(options[index], "name", `Option ${index + 1}`),
-        input(options[index], "description", `Description of option ${index + 1}`, "Description (optional)"),
+        input(options[index], "description", `Description of option ${index + 1}`, "Description"),
       ]),
     score: ({ levels }) =>
       rows(levels, "level", MAX_LEVELS, () => "", (index) => [h("span.level", {}, String(index)), input(levels, index, `Level ${index}`)]),
     noul: (each) =>
-      h(".row", {}, input(each, "yes", "What yes means", "Yes means (optional)"), input(each, "no", "What no means", "No means (optional)")),
+      h(".row", {}, input(each, "yes", "What yes means", "Yes means…"), input(each, "no", "What no means", "No means…")),
   };
 
   function card(each, index) {

@@ -20,11 +20,11 @@ export const question = (fields) => ({
 });
 
 export const example = () => ({
-  state: "I was charged twice for my March invoice, and nobody has answered my emails. This is terrible. Please refund the second payment today.",
+  state: "My parcel was due last Monday and the courier still has not delivered it. The order is a week late, and I am furious.",
   questions: [
-    question({ name: "topic", instructions: "What is this message about?", options: [option("billing"), option("shipping"), option("a software bug")] }),
+    question({ name: "topic", instructions: "What is this message about?", options: [option("billing"), option("delivery"), option("a software bug")] }),
     question({ name: "mood", type: "score", instructions: "How does the customer feel?", levels: ["angry", "neutral", "happy"] }),
-    question({ name: "refund", type: "noul", instructions: "Does the customer ask for a refund?" }),
+    question({ name: "late", type: "noul", instructions: "Is the order late?" }),
   ],
 });
 

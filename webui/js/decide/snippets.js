@@ -1,8 +1,8 @@
 // A request as a command or a program. The API key is read from the environment, never written out.
 
-import { button, dialog, fill, h } from "../dom.js";
 import { apiKey } from "../api.js";
-import { codeBlock } from "../chat/markdown.js";
+import { button, dialog, fill, h } from "../dom.js";
+import { highlightedBlock } from "../markdown.js";
 
 const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
@@ -29,10 +29,10 @@ with urlopen(Request(${JSON.stringify(url)}, json.dumps(body).encode(), headers)
 export function showSnippets(path, body) {
   const url = new URL(path, location.href).href;
   const code = h("div");
-  const tabs = Object.entries({ curl, Python: python }).map(([name, write]) =>
+  const tabs = [["curl", "bash", curl], ["Python", "python", python]].map(([name, language, write]) =>
     button(name, () => {
       for (const tab of tabs) tab.ariaPressed = String(tab.textContent === name);
-      fill(code, codeBlock(name, write(url, body, Boolean(apiKey()))));
+      fill(code, highlightedBlock(language, write(url, body, Boolean(apiKey()))));
     }, { kind: "quiet" }));
   tabs[0].click();
   return dialog("This request as code", () => [h(".row", {}, tabs), code]);

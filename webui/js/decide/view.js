@@ -12,6 +12,8 @@ import { questionsEditor } from "./editor.js";
 import { example, wireQuestions, wireState } from "./questions.js";
 import { showSnippets } from "./snippets.js";
 
+const UNCALIBRATED = "Not calibrated: trust the order of the options more than the exact figures.";
+
 let form;
 let asking = null;
 
@@ -27,7 +29,7 @@ const state = h("textarea.state", {
 function changed() {
   remember("decide", form);
   answers.classList.add("stale");
-  if (answers.querySelector(".answer")) fill(cost, "The form has changed since");
+  if (answers.querySelector(".answer")) fill(cost, "Out of date");
 }
 
 function use(next) {
@@ -63,6 +65,7 @@ async function decide() {
     const reply = await request("v1/systemone", body, asking.signal);
     answers.classList.remove("stale");
     fill(answers, Object.entries(body.questions).map(([name, question]) => answerCard(name, question, reply.answers[name])));
+    if (Object.values(reply.answers).some(({ calibrated }) => calibrated === false)) answers.append(h("p.hint", {}, UNCALIBRATED));
     fill(cost, `${duration(performance.now() - started)} · ${counted(reply.usage.input_tokens, "token")}`);
   } catch (error) {
     if (error.name !== "AbortError") fail(error);

@@ -6,17 +6,30 @@ import { count, percent } from "../format.js";
 const PARTS = {
   shared: "Held by another sequence too",
   cached: "Taken from the cache",
-  new: "Computed for this request",
+  new: "Prompt computed for this request",
   generated: "Written by the model",
   pending: "Still to be computed",
+};
+
+const FIGURES = {
+  Shared: (slot) => slot.n_shared,
+  Cached: (slot) => slot.n_cached,
+  New: (slot) => Math.max(0, slot.n_new - slot.n_generated),
+  Generated: (slot) => slot.n_generated,
+  pos_next: (slot) => slot.pos_next,
+  Shifts: (slot) => slot.n_shifts,
 };
 
 const key = (name, label, title) => h("span.key", { title }, h(`i.${name}`), label);
 
 /** A sequence from left to right. Sharing is of a prefix, so it covers the start of whatever else the tokens are. */
 function segments({ n_tokens: held, n_shared: shared, n_cached: cached, n_generated: generated, n_pending: pending }) {
-  let start = 0;
-  const upTo = (end) => -start + (start = Math.max(start, Math.min(end, held)));
+  let reached = 0;
+  const upTo = (end) => {
+    const size = Math.max(0, Math.min(end, held) - reached);
+    reached += size;
+    return size;
+  };
   return { shared: upTo(shared), cached: upTo(cached), new: upTo(held - generated), generated: upTo(held), pending };
 }
 
@@ -34,14 +47,13 @@ function activity({ is_processing: busy, n_generated: generated, n_pending: pend
 export function slotsTable(slots) {
   const longest = Math.max(64, ...slots.map((slot) => slot.n_tokens + slot.n_pending));
   const scale = Math.min(2 ** Math.ceil(Math.log2(longest)), Math.max(longest, slots[0]?.n_ctx ?? 0));
-  const FIGURES = { Cached: "n_cached", Shared: "n_shared", New: "n_new", Generated: "n_generated", pos_next: "pos_next", Shifts: "n_shifts" };
   const row = (slot) =>
     h(
-      "tr",
+      slot.is_processing ? "tr" : "tr.resting",
       {},
       h("th", { scope: "row" }, h("b", {}, String(slot.id)), h(`span.activity.${activity(slot)}`, {}, activity(slot))),
       h("td.picture", {}, stack(segments(slot), scale)),
-      Object.entries(FIGURES).map(([label, name]) => h(slot[name] ? "td" : "td.zero", { "data-label": label }, count(slot[name]))),
+      Object.entries(FIGURES).map(([label, read]) => h(read(slot) ? "td" : "td.zero", { "data-label": label }, count(read(slot)))),
     );
   const heads = ["Slot", `Tokens, 0 to ${count(scale)}`, ...Object.keys(FIGURES)].map((label) => h("th", { scope: "col" }, label));
   return [

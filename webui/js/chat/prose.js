@@ -1,53 +1,13 @@
-// Markdown on screen. The server parses it into nodes, `[tag, attributes, ...children]`, and only those listed here are built.
+// The text of a reply as Markdown, finished or still growing.
 
 import { request } from "../api.js";
 import { fill, h } from "../dom.js";
+import { build, MAX_CHARACTERS, parse } from "../markdown.js";
 import { server } from "../server.js";
-import { copyButton } from "../transfer.js";
 import * as store from "./store.js";
 
-const TAGS = new Set("p h1 h2 h3 h4 h5 h6 ul ol li blockquote hr br em strong s code span thead tbody tr th td".split(" "));
-const MAX_CHARACTERS = 200_000; // the server's limit for one request
 const MIN_PAUSE_MS = 400;
 const MARKUP = /[\n*_`~|#>\]-]/;
-
-export function codeBlock(label, ...children) {
-  const code = h("code", {}, children);
-  const copy = copyButton("Copy code", () => code.textContent.replace(/\n$/, ""));
-  return h(".code", {}, h("header", {}, h("span", {}, label), copy), h("pre", { tabindex: 0 }, code));
-}
-
-function build(node) {
-  if (typeof node === "string") return node;
-  const [tag, { href, language, start, class: style }, ...nodes] = node;
-  const children = nodes.map(build);
-  if (tag === "pre") return codeBlock(language || "text", children);
-  if (tag === "table") return h(".table", { tabindex: 0 }, h("table", {}, children));
-  if (tag === "a" && /^(https?|mailto):/i.test(href)) {
-    return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
-  }
-  return h(TAGS.has(tag) ? tag : "span", { start, class: style }, children);
-}
-
-const waiting = [];
-
-/** Whatever is asked for together, such as a page of history, goes in one request. */
-function parse(text) {
-  if (!waiting.length) setTimeout(sendWaiting, 20);
-  return new Promise((resolve, reject) => waiting.push({ text, resolve, reject }));
-}
-
-function sendWaiting() {
-  while (waiting.length) {
-    let size = 0;
-    const over = waiting.findIndex(({ text }, index) => (size += text.length) > MAX_CHARACTERS || index === 100);
-    const batch = waiting.splice(0, over < 0 ? waiting.length : Math.max(over, 1));
-    request("ui/markdown", { texts: batch.map(({ text }) => text) }).then(
-      (parsed) => batch.forEach(({ resolve }, index) => resolve(parsed[index].done)),
-      (error) => batch.forEach(({ reject }) => reject(error)),
-    );
-  }
-}
 
 /** A finished message. Resolves to false if it has to stay as it is for now. */
 export async function showMarkdown(element, message) {

@@ -1,0 +1,74 @@
+"""The Slots view, and what holds for every view: a phone's width, labels and contrast."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.e2e.process import user as asking
+from tests.ui.visitor import PHONE
+
+WIDE = "[a link](https://a.test) " + "w" * 200 + "\n\n" + "|column" * 12 + "\n" + "|-" * 12 + "\n\n```py\n"
+WIDE += "def f(): return 'a', 1  # " + "long " * 40
+
+# Each of these lists the elements that break its rule.
+OVERFLOWING = """() => [...document.querySelectorAll("html, .top, .page, .scroller")]
+  .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.className)"""
+UNLABELLED = """() => [...document.querySelectorAll("button, a, input, select, textarea")]
+  .filter((each) => !(each.ariaLabel || each.labels?.length || (each.matches("button, a") && each.textContent.trim())))
+  .map((each) => each.outerHTML)"""
+FAINT = """() => {
+  const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
+  const light = (colour) => channels(colour).slice(0, 3)
+    .map((c) => (c <= 10 ? c / 3294 : ((c / 255 + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, c, index) => sum + c * [0.2126, 0.7152, 0.0722][index], 0.05);
+  const behind = (each, colour = getComputedStyle(each).backgroundColor) =>
+    channels(colour)[3] === 0 ? behind(each.parentElement) : colour;
+  return [...document.body.querySelectorAll("*")]
+    .filter((each) => each.checkVisibility() && [...each.childNodes].some((node) => node.data?.trim()))
+    .filter((each) => Math.abs(Math.log(light(getComputedStyle(each).color) / light(behind(each)))) < Math.log(4.5))
+    .map((each) => each.outerHTML);
+}"""
+
+
+def test_slots_show_live_work_and_no_prompt(visit, smol):
+    user = visit(f"{smol.url}/#/slots")
+    expect(user.page.locator(".slot-table tbody tr")).to_have_count(4)
+    body = {"messages": asking("a secret"), "max_tokens": 3000, "ignore_eos": True}
+    with smol.send_without_reading("/v1/chat/completions", **body):
+        busy = user.page.get_by_role("row").filter(has_text="writing")
+        expect(busy.locator("i.generated")).to_be_visible()
+        assert int(busy.locator("[data-label=pos_next]").inner_text()) > 30
+        speed = user.page.get_by_role("article", name="Tokens per second").locator(".figure")
+        expect(speed).to_have_text(re.compile("[1-9]"))
+        assert "secret" not in user.page.content()
+    expect(busy).to_have_count(0)
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_every_view_fits_a_phone_with_labels_and_contrast(visit, smol, theme):
+    user = visit(smol.url, color_scheme=theme, **PHONE)
+
+    def check(shown):
+        expect(user.page.locator(shown).first).to_be_visible()
+        assert [user.page.evaluate(rule) for rule in (OVERFLOWING, UNLABELLED, FAINT)] == [[], [], []]
+
+    check(".starter")
+    user.button("Conversations").tap()
+    user.open_chat("Hi", WIDE, error="Something failed")
+    expect(user.box("Search conversations")).to_be_hidden()
+    check(".keyword")
+    user.button("Settings").tap()
+    check(".settings")
+    user.page.get_by_role("link", name="Decide").tap()
+    user.button("Decide").tap()
+    check(".answer")
+    user.page.get_by_role("link", name="Slots").tap()
+    check(".stack")
+
+
+def test_the_chosen_theme_is_remembered(visit, smol):
+    user = visit(smol.url, color_scheme="light")
+    user.button("Switch between light and dark").click()
+    user.page.reload()
+    expect(user.page.locator("html")).to_have_css("color-scheme", "dark")
