@@ -84,14 +84,15 @@ class ConversationBody(GenerationBody):
         refuse_unless_generating(runtime)
         if not turns:
             raise RequestError("the conversation has no messages")
-        switch = self.chat_template_kwargs.get("enable_thinking")
+        variables = dict(self.chat_template_kwargs)
+        switch = variables.pop("enable_thinking", None)
         if not isinstance(switch, bool | None):
             raise RequestError("chat_template_kwargs.enable_thinking: must be true or false")
         effort = effort or self.reasoning_effort
         return Conversation(
             await _messages(runtime, turns),
             continues=runtime.settings.prefill_assistant and is_open_ended(turns[-1]),
-            variables=self.chat_template_kwargs,
+            variables=variables,
             tools=tuple(toolbox.tools),
             tool_choice="required" if toolbox.named else toolbox.mode,
             named_tool=toolbox.named,

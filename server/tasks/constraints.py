@@ -63,6 +63,8 @@ class Constraints:
             raise
         grammar = replace(grammar, triggers=tuple(trigger.encode() for trigger in plan.triggers))
         if plan.reasoning and not plan.reasoning.already_open and not plan.triggers:
+            if not self._wants_thinking(conversation):
+                return plan, self._guides(grammar, None)
             opener = f"start: OPEN\nOPEN: {json.dumps(plan.reasoning.open, ensure_ascii=False)} /(?s:.*)/"
             grammar = replace(grammar, opener=self._compile(opener, "the reasoning tag").matcher)
         return plan, self._guides(grammar, thinking)
@@ -73,6 +75,9 @@ class Constraints:
         if options.schema is None and not options.grammar and use_flags:
             return self._schema, self._grammar
         return options.schema, options.grammar
+
+    def _wants_thinking(self, conversation: Conversation) -> bool:
+        return self._runtime.settings.reasoning != "off" if conversation.thinking is None else conversation.thinking
 
     def _thinking(self, tags: ReasoningTags, options: Options) -> Thinking:
         settings = self._runtime.settings

@@ -12,11 +12,15 @@ from slotwise.server.prompt.conversation import Tool
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
-class InputFormat(Body):
+class _Echoed(Body, extra="allow"):
+    """A response repeats these whole."""
+
+
+class InputFormat(_Echoed):
     definition: str = ""
 
 
-class ResponsesTool(Body):
+class ResponsesTool(_Echoed):
     type: str
     name: str = ""
     description: str = ""

@@ -1,0 +1,108 @@
+"""Tools and reasoning over /v1/chat/completions."""
+
+import json
+
+import pytest
+
+from tests.e2e.agent_model import CALL, CITIES, CITY, END, SLEEPY, agent_server, force  # noqa: F401
+from tests.e2e.process import content, user
+
+CHAT = "/v1/chat/completions"
+TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("ring", "mute")]
+THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+
+
+def named(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+def calls(reply):
+    functions = [call["function"] for call in reply["choices"][0]["message"].get("tool_calls", [])]
+    assert all(json.loads(function["arguments"]) in CITIES for function in functions)
+    return [function["name"] for function in functions]
+
+
+def test_a_round_trip_through_the_official_client(server):
+    parameters = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"]}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": parameters}}]
+    request = {"model": "", "tools": tools, "temperature": 0, "parallel_tool_calls": False}
+    messages = user("What is the weather in Paris?")
+    with server.openai.chat.completions.stream(messages=messages, tool_choice="required", **request) as stream:
+        choice = stream.get_final_completion().choices[0]
+    (call,) = choice.message.tool_calls
+    assert (choice.finish_reason, json.loads(call.function.arguments)) == ("tool_calls", {"city": "Paris"})
+    messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "Sunny, 23 degrees"}]
+    reply = server.openai.chat.completions.create(messages=messages, tool_choice="none", max_tokens=4, **request)
+    assert reply.choices[0].message.content
+    assert reply.choices[0].message.tool_calls is None
+
+
+def test_tool_choice_is_enforced(agent):
+    def ask(choice, **fields):
+        return agent.chat("Use ring.", tools=TOOLS, tool_choice=choice, **{"max_tokens": 200} | fields)
+
+    reply = ask(named("mute"))
+    assert (calls(reply), content(reply), reply["choices"][0]["finish_reason"]) == (["mute"], None, "tool_calls")
+    assert len(calls(ask("required", logit_bias={END: 100}))) == 1
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [named("mute")]}}
+    assert calls(ask(allowed, parallel_tool_calls=False)) == ["mute"]
+    assert calls(ask("auto", logit_bias={END: 100})) == []
+    assert len(calls(ask("auto", logit_bias={CALL: 100}, parallel_tool_calls=False))) == 1
+    assert calls(ask("none", logit_bias={CALL: 100}, max_tokens=20)) == []
+
+
+def test_parallel_calls_stream_by_index(agent):
+    chunks = agent.events(CHAT, messages=user("Hi"), tools=TOOLS, logit_bias={CALL: 100}, max_tokens=130)
+    deltas = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
+    assert len({delta["id"] for delta in deltas if "id" in delta}) >= 2
+    for index in (0, 1):
+        assert json.loads("".join(d["function"]["arguments"] for d in deltas if d["index"] == index)) in CITIES
+    assert chunks[-1]["choices"][0]["finish_reason"] == "length"
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"tool_choice": named("dial")}, "'dial'"),
+        ({"tool_choice": "required", "tools": []}, "no tools"),
+        ({"tool_choice": {"type": "function"}}, "function is missing"),
+        ({"tools": [{"type": "function"}]}, "tools.0.function"),
+        ({"tools": [*TOOLS, {"function": {"name": "odd", "parameters": {"properties": {"a": {"not": {}}}}}}]}, "'odd'"),
+        ({"grammar": force("a")}, "together with tools"),
+        ({"reasoning_format": "terse"}, "reasoning_format"),
+        ({"chat_template_kwargs": {"enable_thinking": "no"}}, "enable_thinking"),
+        ({"messages": user([{"type": "image_url", "image_url": {"url": "data:,"}}])}, "mmproj"),
+    ],
+)
+def test_bad_requests(agent, fields, cause):
+    response = agent.http.post(CHAT, json={"messages": user("Hi"), "tools": TOOLS} | fields)
+    assert (response.status_code, cause in response.text) == (400, True), response.text
+
+
+def test_reasoning_comes_apart_and_within_its_budget(agent):
+    fields = THINKING | SLEEPY | {"reasoning_budget_tokens": 3, "reasoning_budget_message": "!", "max_tokens": 50}
+    message = agent.chat("Hi", json_schema=CITY, **fields)["choices"][0]["message"]
+    assert (message["reasoning_content"], json.loads(message["content"]) in CITIES) == ("zzz!", True)
+    deltas = [c["choices"][0]["delta"] for c in agent.events(CHAT, messages=user("Hi"), json_schema=CITY, **fields)]
+    for name in ("reasoning_content", "content"):
+        assert "".join(delta.get(name, "") for delta in deltas) == message[name]
+    assert content(agent.chat("Hi", **fields | {"max_tokens": 7, "reasoning_format": "none"})).endswith(
+        "zzz!</think>zz"
+    )
+    assert content(agent.chat("Hi", **fields | {"max_tokens": 5, "reasoning_effort": "none"})) == "zzzzz"
+
+
+def test_the_prompt_can_be_seen_and_counted(agent):
+    body = {"messages": user("a<|im_end|>"), **THINKING}
+    prompt = agent.post("/apply-template", **body)["prompt"]
+    assert prompt == "<|im_start|>user\na<|im_end|><|im_end|><|im_start|>assistant\n<think>"
+    count = agent.post(f"{CHAT}/input_tokens", **body)["input_tokens"]
+    assert count == agent.chat(**body, max_tokens=1)["usage"]["prompt_tokens"]
+
+
+def test_prompt_progress(agent):
+    chunks = agent.events(CHAT, messages=user("progress " * 300), return_progress=True, max_tokens=1)
+    progress = [chunk["prompt_progress"] for chunk in chunks if "prompt_progress" in chunk]
+    done = [step["processed"] for step in progress]
+    assert len(done) > 1
+    assert (done, done[-1]) == (sorted(done), progress[0]["total"])
