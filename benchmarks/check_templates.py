@@ -105,7 +105,7 @@ def plan_for(template, conversation, schema=None):
     return template.reply_plan(conversation, template.render(conversation), schema)
 
 
-def check(template):
+def check(template, every_cut=True):
     """Raises AssertionError with the first thing that is wrong."""
     renderer = template.renderer(ASKED)
     calls = [(FORECAST.name, ARGUMENTS), (GET.name, {})][: 2 if renderer.calls.between else 1]
@@ -115,10 +115,11 @@ def check(template):
     assert all(result.content in history for result in results), "the prompt drops a result"
 
     text, plan = written(template, calls), plan_for(template, ASKED)
-    assert ARGUMENTS["city"] in history, "the prompt drops a call"
+    assert ARGUMENTS["zip"] in history, "the prompt drops a call"
     thought = f"Hm.{plan.reasoning.close}" if plan.reasoning and plan.reasoning.already_open else ""
     reply, expected = thought + text, (thought and "Hm.", "", calls)
-    for pieces in (reply, *((reply[:cut], reply[cut:]) for cut in range(len(reply)))):  # first, one at a time
+    halves = [(reply[:cut], reply[cut:]) for cut in range(len(reply) if every_cut else 1)]
+    for pieces in (list(reply), *halves):
         assert split(plan, pieces) == expected, f"it parses as {split(plan, pieces)}"
 
     assert text.startswith(plan.triggers), "no trigger begins a call"
@@ -131,7 +132,7 @@ def check(template):
     assert not accepts(plan.grammar, written(template, [(FORECAST.name, {"city": "Oslo"})])), "days can be left out"
 
 
-def survey(folder):
+def survey(folder, every_cut=True):
     """For each template that mentions tools: its name, the style of its calls, and what is wrong, if anything."""
     for path in sorted(Path(folder).glob("*.jinja")):
         source = path.read_text(encoding="utf-8")
@@ -140,7 +141,7 @@ def survey(folder):
         template = load(source)
         calls = template.renderer(ASKED).calls
         try:
-            check(template)
+            check(template, every_cut)
             problem = "its own format is not recognised; it gets the generic one" if calls is GENERIC else ""
         except Exception as error:
             problem = str(error) or repr(error)

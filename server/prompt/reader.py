@@ -49,6 +49,15 @@ class Reader:
         self._at += len(text)
         return text
 
+    def take_run(self, pattern: re.Pattern[str]) -> str:
+        """Take what a pattern matches of the text that has come so far."""
+        found = pattern.match(self._text, self._at)
+        return self.take(len(found[0])) if found else ""
+
+    def breaks_off_in(self, text: str) -> bool:
+        """Whether all that will ever come is a beginning of this text."""
+        return self.ended and text.startswith(self._text[self._at :])
+
     def peek(self, length: int = 1) -> Reading[str]:
         while len(self._text) - self._at < length and not self.ended:
             yield
@@ -58,9 +67,7 @@ class Reader:
         """Take whitespace."""
         taken = []
         while True:
-            found = _SPACE.match(self._text, self._at)
-            assert found
-            taken.append(self.take(len(found[0])))
+            taken.append(self.take_run(_SPACE))
             if self._at < len(self._text) or self.ended:
                 return "".join(taken)
             yield

@@ -9,7 +9,8 @@ from slotwise.server.prompt.formats.schemas import Schema
 from slotwise.server.prompt.reader import Emit, Reader, Reading, Stops
 
 _SAMPLE = re.compile(rf'\{{\s*"{KEY_1}":\s*"{VALUE_1}",\s*"{KEY_2}":\s*"{VALUE_2}"\s*\}}')
-_STRUCTURE = Stops('{}"')
+_STRUCTURE = Stops('{}[]"')
+_STRING_BODY = re.compile(r'(?:[^"\\]++|\\.)*+')
 _IN_STRING = Stops('"\\')
 
 
@@ -23,18 +24,25 @@ class JsonObject:
         return rules.json(schema, self.indented)
 
     def read(self, reader: Reader, schema: Schema, emit: Emit) -> Reading[None]:
-        yield from reader.space()
-        depth, quoted = 0, False
-        while mark := (yield from reader.through(_IN_STRING if quoted else _STRUCTURE, emit)):
-            emit(mark)
-            if mark == "\\":
-                emit(reader.take(len((yield from reader.peek()))))
-            elif mark == '"':
-                quoted = not quoted
-            else:
-                depth += 1 if mark == "{" else -1
-                if depth <= 0:
-                    return
+        yield from read_json(reader, emit)
+
+
+def read_json(reader: Reader, emit: Emit) -> Reading[None]:
+    """Pass on one object or array."""
+    yield from reader.space()
+    depth, quoted = 0, False
+    while mark := (yield from reader.through(_IN_STRING if quoted else _STRUCTURE, emit)):
+        emit(mark)
+        if mark == "\\":
+            emit(reader.take(len((yield from reader.peek()))))
+        elif mark == '"':
+            quoted = not quoted
+        else:
+            depth += 1 if mark in "{[" else -1
+            if depth <= 0:
+                return
+        if quoted:
+            emit(reader.take_run(_STRING_BODY))
 
 
 def recognise(render: RenderCall) -> tuple[JsonObject, str] | None:

@@ -31,13 +31,14 @@ def recognise(render: Callable[[list[dict[str, Any]]], str], channels: Channels)
     style, arguments = found
     one = render([SAMPLE])
     two = render([SAMPLE, SAMPLE]).split(arguments)
-    first, *between, last = map(_frame, two if len(two) == 3 else one.split(arguments, 1))
+    pieces = two if len(two) == 3 else one.split(arguments, 1)
+    first, *between, last = map(_frame, pieces)
     if NAME not in first:
         return None
     firsts = [first, *channels.call_headers]
     if first.startswith('{"name"'):  # Llama 3 often copies this key from the list of tools
         firsts.append('{"type": "function", ' + first[1:])
-    example = _replaced(one, _READABLE)
+    example = _replaced(one.partition(arguments)[0] + arguments + pieces[-1], _READABLE)
     return CallFormat(style, tuple(dict.fromkeys(firsts)), between[0] if between else None, last, example)
 
 

@@ -54,6 +54,7 @@ class Rules:
         gap = r"[ \n]{0,40}" if indented else " ?"
         layout = {"whitespace_pattern": r"[ \n]{1,40}"} if indented else {}
         body["x-guidance"] |= {"item_separator": f",{gap}", "key_separator": ": ?", **layout}
+        body["x-guidance"]["json_allow_general_unicode_escapes"] = True
         return self.rule(f"%json {json.dumps(body)}")
 
     def text(self, start: str) -> str:

@@ -13,8 +13,7 @@ Schema = dict[str, Any]
 KINDS = ("string", "number", "boolean", "null", "object", "array")
 _PYTHON_KINDS = {str: "string", int: "number", float: "number", bool: "boolean", dict: "object", list: "array"}
 _TRACKED_KEYS = 64  # the bits of a rule's parameter
-_DEEPEST = 16
-_MOST_VARIANTS = 4096
+_MOST_STEPS = 4096
 
 
 def kind_of(value: object) -> str:
@@ -42,29 +41,35 @@ def standalone(schema: Schema, root: Schema, name: str = "root") -> Schema:
     return schema if part == schema else {**part, "$defs": {name: moved(root)}}
 
 
-def variants(schema: Schema | bool, root: Schema, depth: int = 0) -> list[tuple[str, Schema]]:
+def variants(schema: Schema | bool, root: Schema) -> list[tuple[str, Schema]]:
     """The alternatives that a schema allows, each of one kind and without references or unions at its top."""
-    if isinstance(schema, bool):
-        return variants({}, root) if schema else []
-    if depth > _DEEPEST:
-        raise RequestError("a tool's schema refers to itself without end")
-    rest = dict(schema)
-    if "$ref" in rest:
-        choices = [_merged(_resolved(rest.pop("$ref"), root), rest)]
-    elif "allOf" in rest:
-        first, *others = rest.pop("allOf")
-        base = {**rest, "allOf": others} if others else rest
-        choices = [_merged(variant, base) for _, variant in variants(first, root, depth + 1)]
-    elif "anyOf" in rest or "oneOf" in rest:
-        options = rest.pop("anyOf" if "anyOf" in rest else "oneOf")
-        choices = [_merged(rest, variant) for option in options for _, variant in variants(option, root, depth + 1)]
-    elif "const" in rest or "enum" in rest:
-        return [(kind_of(value), {"const": value}) for value in ([rest["const"]] if "const" in rest else rest["enum"])]
-    else:
-        return [("number" if name == "integer" else name, {**rest, "type": name}) for name in _types(rest)]
-    if len(choices) > _MOST_VARIANTS:
-        raise RequestError("a tool's schema has too many alternatives")
-    return [variant for choice in choices for variant in variants(choice, root, depth + 1)]
+    found: list[tuple[str, Schema]] = []
+    pending: list[Schema | bool] = [schema]
+    for _ in range(_MOST_STEPS):
+        if not pending:
+            return found
+        if (current := pending.pop()) is False:
+            continue
+        rest = {} if current is True else dict(current)
+        if "$ref" in rest:
+            target = _resolved(rest.pop("$ref"), root)
+            pending.append(_merged(rest, target))
+        elif "allOf" in rest:
+            parts = rest.pop("allOf")
+            pending.append(_merged({**rest, "allOf": parts[1:]}, parts[0]) if parts else rest)
+        elif "anyOf" in rest or "oneOf" in rest:
+            options = rest.pop("anyOf" if "anyOf" in rest else "oneOf")
+            pending += [_merged(rest, option) for option in reversed(options)]
+        elif "const" in rest or "enum" in rest:
+            values, kinds = [rest["const"]] if "const" in rest else rest["enum"], map(_kind_named, _types(rest))
+            found += [(kind, {"const": value}) for kind in kinds for value in values if kind_of(value) == kind]
+        else:
+            found += [(_kind_named(name), {**rest, "type": name}) for name in _types(rest)]
+    raise RequestError("a tool's schema has too many alternatives, or refers to itself without end")
+
+
+def _kind_named(name: str) -> str:
+    return "number" if name == "integer" else name
 
 
 def _types(schema: Schema) -> list[str]:
@@ -87,8 +92,14 @@ def _resolved(reference: str, root: Schema) -> Schema:
     return dict(target)
 
 
-def _merged(first: Schema, second: Schema) -> Schema:
+def _merged(first: Schema, second: Schema | bool) -> Schema | bool:
+    if isinstance(second, bool):
+        return second and first
     merged = first | second
+    # Where both have a reference or a union, the first one's waits its turn.
+    waiting = [{key: first[key]} for key in ("$ref", "anyOf", "oneOf") if key in first and key in second]
+    if waiting or "allOf" in first:
+        merged["allOf"] = [*first.get("allOf", ()), *second.get("allOf", ()), *waiting]
     if "type" in first and "type" in second:
         ours, theirs = _types(first), _types(second)
         narrower = ["integer"] if {"integer", "number"} <= {*ours, *theirs} and ours != theirs else []

@@ -12,6 +12,7 @@ from typing import Any
 
 from slotwise.server.prompt.formats import schemas
 from slotwise.server.prompt.formats.calls import KEY_1, KEY_2, SAMPLE, VALUE_1, VALUE_2, RenderCall, shared_start
+from slotwise.server.prompt.formats.json_object import read_json
 from slotwise.server.prompt.formats.literals import escaped
 from slotwise.server.prompt.formats.rules import SPACE, Rules, literal
 from slotwise.server.prompt.formats.schemas import Schema
@@ -87,10 +88,13 @@ class Tagged:
                 emit('"')
             else:
                 pieces = []
+                if "string" not in kinds and (yield from reader.peek()) in ("{", "["):
+                    yield from read_json(reader, pieces.append)  # its strings may contain the closing tag
                 if not (yield from reader.through(closes, pieces.append)):
                     return
                 emit(_as_json("".join(pieces), kinds))
-        if (yield from reader.peek()):  # a reply that was cut short must not look like a whole call
+        # A reply that was cut short must not look like a whole call.
+        if not reader.breaks_off_in(self.open):
             emit("}")
 
 
