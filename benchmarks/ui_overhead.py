@@ -17,7 +17,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from benchmarks.contestant import Contestant
-from tests.ui.visitor import Visitor, chromium
+from tests.ui.visitor import Visitor, chromium, forcing
 
 SECTION = """## Primes
 
@@ -38,7 +38,7 @@ def is_prime(n: int) -> bool:
 | Sieve | `O(n log log n)` |
 
 """
-FIELDS = {"grammar": f"root ::= {json.dumps(SECTION * 6)}", "max_tokens": 300, "temperature": 0}
+FIELDS = forcing(SECTION * 2) | {"max_tokens": 200, "temperature": 0}
 
 
 def plain_speed(server: Contestant) -> float:
@@ -86,6 +86,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     command = [str(Path(sys.executable).with_name("slotwise")), "-m", arguments.model, "-t", arguments.threads]
+    command += ["--spec-type", "none"]  # drafts would learn the text, and speed up the later rounds
     with Contestant(command) as server, chromium() as browser:
         user = Visitor(browser, server.url)
         long_conversation(user)

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from tests.e2e.process import Server
 from tests.ui.visitor import Visitor, chromium
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,9 @@ def browser():
 
 @pytest.fixture(scope="session")
 def smol(model_path):
-    with Server("-m", model_path, "-c", 4096, "-np", 4, "-kvu", "-t", 1, "-a", "smol", "--temp", 0, "-n", 12) as running:
+    with Server(
+        "-m", model_path, "-c", 4096, "-np", 4, "-kvu", "-t", 1, "-a", "smol", "--temp", 0, "-n", 12
+    ) as running:
         yield running
 
 

@@ -3,6 +3,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.e2e.process import eventually
+from tests.ui.visitor import forcing
 
 MARKDOWN = "# Hi\n\n| a | b |\n|---|---|\n| 1 | 2 |\n\n```python\ndef f():\n    return 1\n```\n"
 HOSTILE = """<script>document.title = "x"</script> <img src="http://127.0.0.1:1/a" onerror="document.title = 'x'">
@@ -36,13 +37,14 @@ def test_a_reply_streams_shows_its_figures_and_outlives_a_reload(visit, smol):
 
 def test_markdown_is_shown_as_it_streams_and_code_can_be_copied(visit, smol):
     user = visit(smol.url)
-    user.force(MARKDOWN + "\n" + "And so on. " * 300)
+    endless = forcing(MARKDOWN + "\n")
+    user.change_requests(**endless | {"grammar": endless["grammar"] + " [a-z ]+ [\\x7f]"})
     user.send("Go")
     expect(user.page.locator("[aria-busy] td")).to_have_text(["1", "2"])
     expect(user.page.locator("[aria-busy] .keyword")).to_have_text(["def", "return"])
     user.button("Stop").click()
     expect(user.replies).to_contain_text("Stopped")
-    eventually(lambda: not any(slot["is_processing"] for slot in smol.http.get("/slots").json()), 5)
+    eventually(lambda: not any(slot["is_processing"] for slot in smol.http.get("/slots").json()), 20)
     user.button("Copy code").click()
     assert user.clipboard == "def f():\n    return 1"
 

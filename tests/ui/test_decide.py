@@ -48,6 +48,7 @@ def test_a_built_question_is_kept_and_its_snippets_run(visit, smol):
     echo = 'curl() { printf %s "$5"; }\n' + user.clipboard
     assert json.loads(subprocess.check_output(["sh", "-c", echo])) == body
     user.button("Python").click()
+    expect(user.page.locator("dialog .keyword").first).to_have_text("import")
     user.button("Copy code").click()
     program = f"{user.clipboard}\nassert body == {body!r}"
     assert list(json.loads(subprocess.check_output([sys.executable, "-c", program]))["answers"]) == [

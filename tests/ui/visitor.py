@@ -96,13 +96,19 @@ class Visitor:
 
     def force(self, text):
         """Has the real model write exactly this."""
-        self.change_requests(grammar=f"root ::= {json.dumps(text, ensure_ascii=False)}", max_tokens=-1)
+        self.change_requests(**forcing(text))
 
     def change_requests(self, **fields):
         def change(route):
             route.continue_(post_data=json.dumps(route.request.post_data_json | fields))
 
         self.page.route("**/chat/completions", change)
+
+
+def forcing(text):
+    """Each character has a banned alternative. Without one, the server would write it all in one step."""
+    characters = " ".join(f'({json.dumps(character)} | "\\x7f")' for character in text)
+    return {"grammar": f"root ::= {characters}", "logit_bias": [["\x7f", False]], "max_tokens": -1}
 
 
 def archive(*texts, **fields):

@@ -30,6 +30,7 @@ export class GrowingMarkdown {
   #parsed = 0; // characters that the server has seen
   #open = [];
   #fresh = h("span.fresh"); // the characters after those
+  #parsing = false;
   #nextParse = 0;
 
   constructor(element) {
@@ -41,21 +42,22 @@ export class GrowingMarkdown {
     const fresh = this.#text.slice(this.#parsed);
     this.#showFresh();
     const worthIt = MARKUP.test(fresh) && this.#text.length - this.#done < MAX_CHARACTERS;
-    if (worthIt && performance.now() > this.#nextParse) this.#parse();
+    const fenced = /^ *```.*\n/m.test(fresh); // a code block has begun or ended, so the text belongs elsewhere
+    if (worthIt && !this.#parsing && (fenced || performance.now() > this.#nextParse)) this.#parse();
   }
 
   #showFresh() {
-    this.#fresh.textContent = this.#text.slice(this.#parsed).replace(/\n+$/, "");
+    this.#fresh.textContent = this.#text.slice(this.#parsed).replace(/\n *```.*|\n+`*$/s, "");
   }
 
   async #parse() {
     const text = this.#text.slice(this.#done);
-    const started = performance.now();
-    this.#nextParse = Infinity;
+    this.#parsing = true;
     const [parsed] = await request("ui/markdown", { texts: [text], growing: true }).catch(() => []);
     // The more a block costs the server, the less often it is asked for.
-    this.#nextParse = performance.now() + Math.max(MIN_PAUSE_MS, Math.min(10 * (performance.now() - started), 1000), text.length / 4);
-    if (!parsed || !this.element.contains(this.#fresh)) return;
+    this.#nextParse = performance.now() + Math.max(MIN_PAUSE_MS, text.length / 4);
+    if (!parsed || !this.element.contains(this.#fresh)) return; // and no more is asked until the reply has ended
+    this.#parsing = false;
     for (const element of this.#open) element.remove();
     this.#open = parsed.open.map(build);
     this.element.append(...parsed.done.map(build), ...this.#open);

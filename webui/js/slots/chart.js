@@ -21,7 +21,8 @@ export class Chart {
 
   /** `values` has one for each second, or null where nothing was measured. */
   draw(values, caption) {
-    const points = values.map((value, index) => [POINTS - values.length + index, value]).filter(([, value]) => value !== null);
+    const spacing = (POINTS - 1) / Math.max(values.length - 1, 1); // a short history fills the width too
+    const points = values.map((value, index) => [index * spacing, value]).filter(([, value]) => value !== null);
     const top = this.top ?? (Math.max(0, ...points.map(([, value]) => value)) || 1);
     const last = points.at(-1)?.[1];
     const steps = [...points, [POINTS - 1, last]].map(([x, value]) => `${x} ${(HEIGHT * (1 - value / top)).toFixed(2)}`).join("L");

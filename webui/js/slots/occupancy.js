@@ -30,7 +30,7 @@ function segments({ n_tokens: held, n_shared: shared, n_cached: cached, n_genera
     reached += size;
     return size;
   };
-  return { shared: upTo(shared), cached: upTo(cached), new: upTo(held - generated), generated: upTo(held), pending };
+  return { shared: upTo(shared), cached: upTo(cached), new: upTo(held - generated), generated: upTo(held), pending: pending > 1 ? pending : 0 };
 }
 
 function stack(parts, whole) {
