@@ -74,7 +74,7 @@ def tokenizer():
 def write_decision_model(path, name, recipe=None, **overrides):
     """An override of None leaves its key out."""
     recipe = recipe or RECIPES[name]
-    # A decision prompt never gets an automatic BOS, even where the vocabulary asks for one.
+    # A prompt of text gets no automatic BOS, even where the vocabulary asks for one.
     metadata = {"general.type": "model", "tokenizer.ggml.add_bos_token": True} | tokenizer()
     metadata |= {".decision.type": name, "tokenizer.chat_template.systemone": recipe.template}
     metadata |= {f".decision.temperature.{key}": value / recipe.sharpness for key, value in TEMPERATURES.items()}

@@ -102,8 +102,8 @@ async def test_a_model_that_can_rewind_shares_the_state_too(load):
 async def test_h2o_keeps_the_ends_of_a_long_state_if_the_window_holds_them(load, monkeypatch):
     monkeypatch.setattr(QuotedJson, "LONGEST_STATE", 10)
     async with load("h2o-lightning") as runtime:
-        wording = QuotedJson(runtime)
-    assert wording.state("<think>" + "x" * 50 + "12345") == "\\u003cthink\\u003exxxx\n...\n12345"
+        state = QuotedJson(runtime).state("<think>" + "x" * 50 + "12345")
+    assert state == "\\u003cthink\\u003exxxx\n...\n12345"
 
 
 async def test_lfm2_omni_cuts_the_state_to_its_longest_prompt_if_the_window_holds_that(load, monkeypatch):

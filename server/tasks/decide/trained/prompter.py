@@ -84,6 +84,8 @@ class Prompter:
         if len(rest) != len(sheet.images):
             raise RequestError(f"the model's systemone template placed {len(rest)} of the {len(sheet.images)} images")
         prompt = self.tokenize(first)
+        if sheet.images and self.runtime.vocabulary.adds_bos:  # as in llama-server, which adds one only with images
+            prompt.tokens.insert(0, self.runtime.vocabulary.bos)
         for image, after in zip(sheet.images, rest, strict=True):
             prompt.extend(image)
             prompt.extend(self.tokenize(after))

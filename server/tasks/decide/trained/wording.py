@@ -125,7 +125,11 @@ class QuotedJson(Wording):
         return self.value((value if isinstance(value, str) else json.dumps(value, indent=1)).lstrip())
 
     def description(self, item: Item, key: str) -> Any:
-        return self.value(item.options[key]) if item.kind == "score" else super().description(item, key)
+        text = self.value(item.options[key]) if item.kind == "score" else super().description(item, key)
+        shown = self.value(key) if text is None and item.kind == "choice" else text
+        if key == next(reversed(item.options)) and shown and shown[-1].isspace():
+            return shown.rstrip() or " "  # it ends the turn, which was stripped in training
+        return text
 
     def _head_and_tail(self, text: str) -> str:
         tokens, half = self._vocabulary.tokenize(text, parse_special=True), self.LONGEST_STATE // 2
