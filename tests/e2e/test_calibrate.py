@@ -2,11 +2,12 @@ import json
 
 import pytest
 
+from tests.decision_models.models import write_decision_model
 from tests.e2e.process import Server, run
 from tests.tiny_models import write_llama
 
 QUESTION = {"type": "choice", "instructions": "Which letter?", "criteria": {"first": None, "last": None}}
-ROWS = [(letter * (30 + length), label) for length in range(10) for letter, label in (("a", "last"), ("z", "first"))]
+ROWS = [(letter * (30 + length), label) for length in range(10) for letter, label in (("a", "first"), ("z", "last"))]
 
 
 def calibrate(model, folder, rows=ROWS, *flags):
@@ -34,10 +35,19 @@ def test_the_file_corrects_its_own_question_and_no_other(tiny_model_path, calibr
     reordered = QUESTION | {"criteria": {"last": None, "first": None}}
     questions = {"same": reordered, "other": QUESTION | {"instructions": "Which one?"}}
     with Server("-m", tiny_model_path, "-t", 1, "--calibration", calibration[0]) as server:
-        for state, label in (("a" * 42, "last"), ("z" * 42, "first")):
+        for state, label in (("a" * 35, "first"), ("z" * 35, "last")):
             same, other = server.post("/v1/systemone", state=state, questions=questions)["answers"].values()
             assert (same["choice"], same["calibrated"], other["calibrated"]) == (label, True, False)
             assert same["confidence"] == pytest.approx(2 * same["probabilities"][label] - 1)
+
+
+def test_a_decision_model_is_calibrated_too(tmp_path):
+    model = write_decision_model(tmp_path / "openjev.gguf", "openjev")
+    assert calibrate(model, tmp_path).returncode == 0
+    with Server("-m", model, "-t", 1, "--calibration", tmp_path / "calibration.json") as server:
+        for state, label in ROWS[8:10]:
+            answer = server.post("/v1/systemone", state=state, questions={"q": QUESTION})["answers"]["q"]
+            assert (answer["choice"], answer["calibrated"]) == (label, True)
 
 
 def test_the_file_is_refused_for_other_weights_or_another_method(tiny_model_path, calibration, tmp_path):
@@ -54,7 +64,7 @@ def test_the_file_is_refused_for_other_weights_or_another_method(tiny_model_path
     ("rows", "flags", "cause"),
     [
         (ROWS[:4], [], "4 labelled examples are too few"),
-        (ROWS[::2], [], "every example has the label 'last'"),
+        (ROWS[::2], [], "every example has the label 'first'"),
         (ROWS, ["-o", "rows.csv"], "would overwrite an input"),
         ([("x" * 999, "last"), *ROWS], ["-c", 256], "rows.csv, line 2: request (1"),
     ],

@@ -1,13 +1,12 @@
-import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
-import PIL.Image
 import pytest
 import typesafe_sdk as typesafe
 
 from tests.e2e.process import Server
+from tests.tiny_vision import data_url, encoded, noise, parts, write_qwen2vl
 
 PATH = "/v1/systemone"
 TEAM = {"type": "choice", "instructions": "Which team?", "criteria": {"sales": None, "billing": "Invoices", "it": None}}
@@ -170,10 +169,36 @@ def test_typesafe_sdk_works_unchanged(tiny, client):
 
 
 def test_typesafe_sdk_is_told_that_the_model_cannot_see(client):
-    picture = io.BytesIO()
-    PIL.Image.new("RGB", (8, 8)).save(picture, "png")
     with pytest.raises(typesafe.TypeSafeBadRequestError, match="--mmproj"):
-        client.system_one(state={"photo": typesafe.Image(picture.getvalue())}, questions={"q": URGENT})
+        client.system_one(state={"photo": typesafe.Image(encoded(noise(1)))}, questions={"q": URGENT})
+
+
+def test_an_image_is_seen_however_it_is_sent(tmp_path):
+    model, projector = write_qwen2vl(tmp_path)
+    url, question = data_url(noise(1)), choice("a", "b", "c")
+    with Server("-m", model, "--mmproj", projector, "-t", 1, "--chat-template", "chatml") as server:
+        expected = ask(server, question, "See\n[image 1]", images=[url])
+        assert ask(server, question, "See\n[image 1]", files=[data_url(noise(2))])["probabilities"] != close_to(
+            expected
+        )
+
+        image = typesafe.Image(encoded(noise(1)))
+        with typesafe.TypeSafeClient(base_url=server.url, api_key="unused", timeout=120) as client:
+            response = client.system_one(state=f"See\n{image}", questions={"q": question}, assets={"photo": image})
+        assert response.answers["q"].probabilities == close_to(expected)
+
+        inline = {str(image): {"type": "image", "format": "png", "data_base64": url.partition(",")[2]}}
+        assert ask(server, question, f"See\n{image}", assets=inline)["probabilities"] == close_to(expected)
+
+        content = [{"type": "input_text", "text": "See"}, {"type": "input_image", "image_url": url}]
+        asked = {"type": "choice", "instructions": "Which?", "choices": [{"value": key} for key in "abc"]}
+        messages = [{"role": "user", "content": content}]
+        [answer] = server.openai.decisions.create(model="any", input=messages, questions=[asked]).answers
+        assert {entry.value: entry.probability for entry in answer.probabilities} == close_to(expected)
+
+        apart = ask(server, question, [{"role": "user", "content": parts("See")}], images=[url])
+        within = ask(server, question, [{"role": "user", "content": parts("See", url)}])
+        assert within["probabilities"] == close_to(apart)
 
 
 def test_the_openai_sdk_gets_the_same_answers(tiny):

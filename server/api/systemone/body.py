@@ -58,7 +58,7 @@ async def read_parts(request: Request) -> tuple[bytes, dict[str, bytes]]:
     """The request's JSON and, if the body is multipart, its other parts by name."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return await request.body(), {}
-    limit = MAX_IMAGES + 1
+    limit = 2 * MAX_IMAGES + 1  # an image may come under an alias as well
     async with request.form(max_files=limit, max_fields=limit, max_part_size=_LARGEST_PART) as form:
         parts = {
             name: await part.read() if isinstance(part, UploadFile) else part.encode() for name, part in form.items()

@@ -21,8 +21,12 @@ def separate_images(body: SystemOneBody, parts: dict[str, bytes]) -> tuple[Any, 
     assets = body.assets or {}
     if unclaimed := parts.keys() - {asset.part for asset in assets.values()}:
         raise RequestError(f"assets: no entry names the part {min(unclaimed)!r}")
-    captions = {name: f"[image {number}]" for number, name in enumerate(assets, len(sources) + 1)}
-    sources += [_source(name, asset, parts) for name, asset in assets.items()]
+    numbers: dict[Source, int] = {}  # typesafe-sdk sends an image once for each of its names
+    captions = {}
+    for name, asset in assets.items():
+        number = numbers.setdefault(_source(name, asset, parts), len(sources) + len(numbers) + 1)
+        captions[name] = f"[image {number}]"
+    sources += numbers
     check_image_count(len(sources))
     if captions:
         state = _captioned(state, captions)

@@ -12,15 +12,20 @@ from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import wording_of
 from slotwise.slots.request import Probe, Request, Score
 from slotwise.slots.tokens import TokenCache
+from tests.decision_models.architectures import qwen35
+from tests.tiny_models import vocabulary_size, write_model
 
 
 def choice(*keys, id="q", instructions="Which?"):
     return Question(id, "choice", instructions, dict.fromkeys(keys))
 
 
-@pytest.fixture
-async def runtime(tiny_model_path):
-    async with open_runtime(Settings(model=str(tiny_model_path), threads=1, parallel=1)) as runtime:
+@pytest.fixture(params=["attention", "hybrid"])
+async def runtime(request, tiny_model_path, tmp_path):
+    path = tiny_model_path
+    if request.param == "hybrid":  # its memory cannot rewind, so forks depend on checkpoints
+        path = write_model(tmp_path / "hybrid.gguf", *qwen35(vocabulary_size()), scale=2.0)
+    async with open_runtime(Settings(model=str(path), threads=1, parallel=1)) as runtime:
         yield runtime
 
 
