@@ -27,7 +27,7 @@ class Answer:
 
     @property
     def tokens(self) -> int:
-        return int(self.usage["completion_tokens"])
+        return int(self.usage.get("completion_tokens", len(self.arrivals)))
 
     @property
     def cached(self) -> int:
@@ -60,6 +60,10 @@ class Contestant:
         self.process.terminate()
         self.process.wait()
         self._log.close()
+
+    def restart(self) -> None:
+        self.__exit__()
+        self.__enter__()
 
     def peak_memory(self) -> int:
         """The resident high-water mark in bytes, or the present size where the system keeps none."""

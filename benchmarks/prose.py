@@ -28,3 +28,27 @@ def question(rng: Random) -> str:
 def story_request(rng: Random) -> str:
     subject = f"{rng.choice(_QUALITIES).title()} {rng.choice(_THINGS)}"
     return f"{subject}: write a long story with this title, about a {rng.choice(_PEOPLE)}."
+
+
+def module(rng: Random) -> str:
+    """Three short Python functions that no model has seen."""
+    things, people, verbs = (rng.sample(words, 3) for words in (_THINGS, _PEOPLE, _VERBS))
+    limits = [rng.randrange(10, 99) for _ in range(3)]
+    return (
+        f"def {verbs[0]}_{things[0]}(records, limit={limits[0]}):\n"
+        f"    totals = {{}}\n"
+        f"    for record in records:\n"
+        f"        if record.{people[0]} is None or record.weight > limit:\n"
+        f"            continue\n"
+        f"        totals[record.{people[0]}] = totals.get(record.{people[0]}, 0) + record.weight\n"
+        f"    return sorted(totals.items())\n\n\n"
+        f"def {verbs[1]}_{things[1]}(path, {people[1]}):\n"
+        f"    with open(path) as handle:\n"
+        f"        lines = [line.strip() for line in handle if {people[1]} in line]\n"
+        f"    return lines[:{limits[1]}]\n\n\n"
+        f"def {verbs[2]}_{things[2]}(queue):\n"
+        f"    while len(queue) > {limits[2]}:\n"
+        f"        {people[2]} = queue.pop()\n"
+        f'        print("dropping", {people[2]}.name, "from the {things[2]} list")\n'
+        f"    return queue\n"
+    )

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from random import Random
 
 from benchmarks import prose
@@ -16,6 +17,7 @@ EIGHT_SLOTS = "-np 8 -c 16384"
 class Result:
     speed: float
     note: str  # shows that the workload did what its name says
+    other_speeds: dict[str, float] = field(default_factory=dict)  # each gets a row of its own
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Workload:
     run: Callable[[Contestant, Random], Awaitable[Result]]
     flags: str = ""
     unit: str = "tokens/s"
+    tuned_flags: str = ""  # the best that we found for llama-server on this workload
+    own_flags: str = ""  # for slotwise alone; {folder} is a new folder
 
 
 def user(text: str) -> Json:
@@ -39,7 +43,7 @@ def throughput(answers: list[Answer]) -> Result:
     """Tokens generated over the time from the first request until now."""
     seconds = time.perf_counter() - min(answer.started for answer in answers)
     generated = sum(answer.tokens for answer in answers)
-    prompts = sum(answer.usage["prompt_tokens"] for answer in answers)
+    prompts = sum(answer.usage.get("prompt_tokens", 0) for answer in answers)
     return Result(generated / seconds, f"{prompts} in, {sum(a.cached for a in answers)} cached, {generated} out")
 
 
@@ -81,9 +85,85 @@ async def conversations(server: Contestant, rng: Random) -> Result:
     return throughput(answers)
 
 
+def copied_share(text: str, source: str) -> str:
+    """How much of the text lies in runs of eight words from the source, or from earlier in the text."""
+    words, seen = text.split(), " ".join(source.split())
+    copied = set()
+    for start in range(len(words) - 7):
+        if " ".join(words[start : start + 8]) in f"{seen} {' '.join(words[: start + 7])}":
+            copied |= set(range(start, start + 8))
+    return f"{len(copied) / max(1, len(words)):.0%} copied"
+
+
+def generation_speed(answer: Answer, source: str) -> Result:
+    """From the first token on: the prompt costs both servers the same, and would hide the difference."""
+    speed = (answer.tokens - 1) / (answer.arrivals[-1] - answer.arrivals[0])
+    note = f"{answer.tokens} out, {copied_share(answer.text, source)}, {answer.timings.get('draft_n', 0)} drafted"
+    whole = answer.tokens / (answer.arrivals[-1] - answer.started)
+    return Result(speed, note, {"The same, with its prompt's time": whole})
+
+
+async def code_edit(server: Contestant, rng: Random) -> Result:
+    code = prose.module(rng)
+    old_name = code.split()[1].partition("(")[0]
+    request = f"```python\n{code}```\nRename `{old_name}` to `summarize`. Reply with the whole file."
+    opening = {"role": "assistant", "content": "```python\ndef summarize("}
+    return generation_speed(
+        await server.chat([user(request), opening], max_tokens=200, temperature=0, stop="```"), code
+    )
+
+
+async def imitation(server: Contestant, rng: Random) -> Result:
+    text = prose.document(rng, 150)
+    messages = [user(f"{text}\nWrite twenty new sentences like these."), {"role": "assistant", "content": "The cook"}]
+    answer = await server.chat(messages, max_tokens=160, ignore_eos=True, temperature=1.0, seed=rng.getrandbits(30))
+    return generation_speed(answer, text)
+
+
+async def interruption(server: Contestant, rng: Random) -> Result:
+    stream = Answer(time.perf_counter())
+    streaming = asyncio.create_task(server.chat([user(prose.story_request(rng))], stream, ignore_eos=True))
+    while len(stream.arrivals) < 8:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    newcomer = await server.chat([user(prose.document(rng, 2000))], max_tokens=1)
+    seconds = time.perf_counter() - newcomer.started
+    await asyncio.sleep(0.2)
+    streaming.cancel()
+    pause = max(later - earlier for earlier, later in pairwise(stream.arrivals))
+    note = f"paused {pause:.2f} s; {newcomer.usage['prompt_tokens']} tokens took {seconds:.1f} s"
+    return Result(1 / pause, note, {"The speed of that prompt": 1 / seconds})
+
+
+async def restart(server: Contestant, rng: Random) -> Result:
+    shared = system(prose.document(rng, 2000))
+    if server.is_slotwise:  # llama-server would keep nothing of it
+        await server.chat([shared, user(prose.question(rng))], max_tokens=1)
+    server.restart()
+    answer = await server.chat([shared, user(prose.story_request(Random(0)))], max_tokens=1)
+    seconds = time.perf_counter() - answer.started
+    return Result(1 / seconds, f"{seconds:.2f} s, {answer.cached} of {answer.usage['prompt_tokens']} cached")
+
+
 WORKLOADS = [
-    Workload("one", "One streaming client", streams(1, 192)),
-    Workload("eight", "Eight streaming clients, unrelated prompts", streams(8, 96), EIGHT_SLOTS),
-    Workload("burst", "Eight clients behind one cold 1,000-token system prompt", burst, EIGHT_SLOTS),
-    Workload("conversations", "Twelve three-turn conversations on 4 slots", conversations, "-np 4 -c 8192"),
+    Workload("one", "One stream of free text", streams(1, 192), tuned_flags="-np 1"),
+    Workload("two", "Two streams, unrelated prompts", streams(2, 96), tuned_flags="-np 2"),
+    Workload("eight", "Eight streams, unrelated prompts", streams(8, 64), EIGHT_SLOTS, tuned_flags="-kvu"),
+    Workload("burst", "Eight clients behind a cold 1,000-token system prompt", burst, EIGHT_SLOTS, tuned_flags="-np 1"),
+    Workload(
+        "conversations",
+        "Twelve three-turn conversations on 4 slots",
+        conversations,
+        "-np 4 -c 8192",
+        tuned_flags="-kvu",
+    ),
+    Workload("copy", "A code edit that copies its input", code_edit, tuned_flags="--spec-default"),
+    Workload("resemble", "Output that resembles its input", imitation, tuned_flags="-np 1"),
+    Workload("pause", "Longest pause while a 2,000-token prompt arrives", interruption, unit="/s", tuned_flags="-b 64"),
+    Workload(
+        "restart",
+        "First token after a restart, 2,000-token system prompt",
+        restart,
+        unit="/s",
+        own_flags="--cache-dir {folder}",
+    ),
 ]

@@ -14,6 +14,9 @@ from slotwise.slots.step import Span
 
 DEFAULT_PAUSE = 0.25
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
+_FEW_STREAMS = 4
+_WORTH_TAKING_TURNS = 1.1
+_REMEASURE_EVERY = 16  # steps, or the curve would never learn that a batch has become the quicker
 _FORCED_RUN = 32  # a reply with more than this pending is being recomputed, and counts as a prompt
 
 
@@ -51,16 +54,20 @@ class Batcher:
         for slot in sorted(running, key=self._turn):
             fits = budget > 0 and slot.job.adapters == self.adapters
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
-            slot.passed_over = 0 if span else slot.passed_over + 1
+            slot.passed_over += 1
             if span:
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
                 outputs -= 0 if span.embed else len(span.probes)
                 chosen.append((slot, span))
-        if self.drafts and chosen and all(_streams(slot) for slot in running):
+        if chosen and all(_streams(slot) for slot in running):
             shape = shape_of(chosen, [0] * len(chosen))
             spare = min(budget, outputs, self._pool.room - sum(slot.pending for slot in running))
-            self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare)
+            if self.drafts:
+                self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare)
+            if not any(span.draft_cells for _, span in chosen):
+                del chosen[self._quickest_share(shape, len(chosen)) :]
         for slot, span in chosen:
+            slot.passed_over = 0
             self._pool.grow(slot.sequence, len(span.content) + span.draft_cells)
         return chosen
 
@@ -84,6 +91,15 @@ class Batcher:
             # Part of a tile costs as much attention as the whole, and less than one costs more.
             fitting = TILE * max(fitting // TILE, (streaming + TILE // 2) // TILE + 1 if streaming > TILE // 2 else 1)
         return min(self.limits.batch, max(fitting, streaming + 1))
+
+    def _quickest_share(self, shape: Shape, streams: int) -> int:
+        """On some kernels two rows cost more than two steps of one, and streams are quicker taking turns."""
+        if not 1 < streams == shape.rows <= _FEW_STREAMS or self._curve.steps % _REMEASURE_EVERY == 0:
+            return streams
+        counts = np.arange(1, streams + 1)
+        speed = counts / self._curve.predict(counts, counts * (shape.attention / streams), counts)
+        best = int(speed.argmax())
+        return best + 1 if speed[best] > _WORTH_TAKING_TURNS * speed[-1] else streams
 
     def _choose_adapters(self, running: list[Slot]) -> None:
         """Adapters apply to a whole batch, so requests that differ in them take turns."""

@@ -107,9 +107,8 @@ class FakeBackend:
             assert self.used <= self.limits.cells
         self.before_compute(plan)
         assert len({span.sequence for span in plan.spans}) == len(plan.spans)
-        assert (
-            rows := sum(len(s.content) + s.draft_cells for s in plan.spans if not s.content.media)
-        ) <= self.limits.batch
+        rows = sum(len(span.content) + span.draft_cells for span in plan.spans if not span.content.media)
+        assert rows <= self.limits.batch
         assert sum(len(span.probes) for span in plan.spans) <= self.limits.outputs
         results = [self._compute(span) for span in plan.spans]
         assert self.used <= self.limits.cells, "the pool overflowed"

@@ -1,0 +1,167 @@
+"""The cost curve, and the chunks and drafts that are sized from it."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from slotwise.slots.admission import Overloaded
+from slotwise.slots.cost import CostCurve, Shape
+from slotwise.slots.policy import Drafting, Policy
+from tests.fakes import ScriptedSampler, generation
+
+LARGE = {"window": 2048, "cells": 4096, "batch": 512, "outputs": 128}
+TEXT = [int(token) for token in np.random.default_rng(0).integers(4, 400, 300)]
+
+
+def scripted(prompt, reply, **request):
+    plain = generation(prompt, len(reply), **request)
+    return replace(plain, goal=replace(plain.goal, sampler=ScriptedSampler(reply), pieces=[b"x"] * 1000))
+
+
+def predicted(curve, rows, context=0):
+    return curve.predict(np.array([rows]), np.array([float(rows * context)]), np.array([1]))[0]
+
+
+def test_the_curve_learns_a_staircase_through_noise_and_keeps_its_shape_when_the_machine_slows():
+    def truth(rows, context):
+        return {1: 0.010, 2: 0.024, 4: 0.033, 8: 0.040}[rows] + 3e-6 * rows * context
+
+    rng, curve = np.random.default_rng(0), CostCurve()
+    for _ in range(600):
+        rows, context = int(rng.choice([1, 2, 4, 8])), rng.integers(2000)
+        hiccup = 10 if rng.random() < 0.02 else 1
+        curve.observe(Shape(rows, rows * context, 1), truth(rows, context) * rng.normal(1, 0.05) * hiccup)
+    for rows, context in [(1, 0), (2, 0), (8, 0), (8, 1500)]:
+        assert predicted(curve, rows, context) == pytest.approx(truth(rows, context), rel=0.2)
+    for _ in range(100):
+        curve.observe(Shape(1, 0, 1), 2 * truth(1, 0))
+    assert predicted(curve, 8) == pytest.approx(2 * truth(8, 0), rel=0.25)
+
+
+@pytest.mark.parametrize(("pause", "rows"), [(None, 448), (0.1, 128), (0.03, 40)])
+async def test_a_prompt_beside_a_stream_keeps_to_the_pause(rig, pause, rows):
+    server = rig(Policy(Drafting(ngrams=False), pause), **LARGE)
+    for length in (500, 30, 200, 50, 100, 400, 40) * 3:  # the fake's steps take 10 ms, and 0.5 ms a row
+        await server.finish(generation([length % 7] * length, 1, reuse_cache=False))
+    assert max(len(plan.spans[0].content) for plan in server.backend.plans if plan.spans) == 500
+    del server.backend.plans[:]
+    with server.scheduler.submit([generation([9], 2000)]) as stream:
+        await anext(stream)
+        await server.finish(generation([8] * 1500, 1))
+    mixed = [[len(span.content) for span in plan.spans] for plan in server.backend.plans if len(plan.spans) == 2]
+    assert sum(prompt for _, prompt in mixed) == 1500
+    assert max(map(sum, mixed)) == pytest.approx(rows, rel=0.25)
+
+
+async def test_a_short_prompt_overtakes_a_long_one(rig):
+    server = rig(**LARGE | {"batch": 64})
+    long = asyncio.create_task(server.finish(generation([8] * 1500, 1)))
+    await server.ticks(5)
+    await server.finish(generation([9] * 20, 1))
+    assert server.backend.computed < 400
+    await long
+
+
+async def test_copying_is_drafted_and_takes_few_steps(rig):
+    server = rig(Policy(), **LARGE)
+    tokens, _, usage = await server.finish(scripted(TEXT, TEXT[20:220]))
+    assert tokens == TEXT[20:220]
+    assert (usage.accepted_drafts > 170, server.scheduler.totals.steps < 30) == (True, True)
+
+
+async def test_drafts_fade_out_when_they_are_wrong(rig):
+    server = rig(Policy(), **LARGE)
+    echoes = [token for start in range(0, 290, 3) for token in (*TEXT[start : start + 2], 500 + start)]
+    *_, usage = await server.finish(scripted(TEXT, echoes))
+    assert usage.drafted_tokens < 15
+
+
+async def test_drafts_stop_when_rows_are_too_dear(rig):
+    server = rig(Policy(), **LARGE)
+    server.backend.seconds_for = lambda rows: 0.01 * rows
+    *_, usage = await server.finish(scripted(TEXT, TEXT))
+    assert usage.drafted_tokens < 100
+
+
+async def test_earlier_replies_draft_only_for_their_owner(rig):
+    server = rig(Policy(), **LARGE)
+    drafted = [
+        (await server.finish(scripted([i], TEXT, scope=owner)))[2].accepted_drafts for i, owner in enumerate("aba")
+    ]
+    assert drafted[:2] == [0, 0]
+    assert drafted[2] > 200
+
+
+@pytest.mark.parametrize(
+    ("drafting", "lengths"),
+    [
+        (Drafting(length=5), {5}),
+        (Drafting(length=5, ngram_length=7), {7}),
+        (Drafting(length=5, minimum=6), set()),
+        (Drafting(length=5, ngram_hits=2), set()),
+        (Drafting(length=5, ngram_size=64), set()),
+    ],
+)
+async def test_flags_fix_the_drafts(rig, drafting, lengths):
+    server = rig(Policy(drafting), **LARGE)
+    await server.finish(scripted(TEXT, TEXT[:60]))
+    drafts = [len(span.draft) for plan in server.backend.plans for span in plan.spans if span.draft]
+    assert set(drafts[:-1]) == lengths
+
+
+async def test_several_slots_draft_in_one_batch_but_not_where_memory_cannot_rewind(rig):
+    for rewinds, most in ((True, 2), (False, 0)):
+        server = rig(Policy(), rewinds=rewinds, **LARGE)
+        await asyncio.gather(*(server.finish(scripted([i, *TEXT[:50]], TEXT[:50])) for i in range(2)))
+        assert max(sum(bool(span.draft) for span in plan.spans) for plan in server.backend.plans) == most
+
+
+@pytest.mark.parametrize(("two_rows", "batched"), [(0.012, True), (0.03, False)])
+async def test_streams_take_turns_where_a_batch_is_slower(rig, two_rows, batched):
+    server = rig(**LARGE)
+    server.backend.seconds_for = lambda rows: two_rows if rows == 2 else 0.01
+    await server.finish(generation([3], 20))
+    await asyncio.gather(*(server.finish(generation([i], 200)) for i in range(2)))
+    assert (sum(len(plan.spans) == 2 for plan in server.backend.plans) > 100) == batched
+
+
+async def test_priority_orders_the_queue_and_preempts(rig):
+    server, order = rig(slots=1), []
+
+    async def client(name, priority):
+        await server.finish(generation([priority + 9], 30, priority=priority))
+        order.append(name)
+
+    running = asyncio.create_task(client("running", 0))
+    await server.ticks(10)
+    await asyncio.gather(running, client("last", 5), client("later", 1), client("urgent", -1))
+    assert (order, server.scheduler.totals.preemptions) == (["urgent", "running", "later", "last"], 1)
+
+
+async def test_a_long_wait_outweighs_any_priority(rig, monkeypatch):
+    monkeypatch.setattr("slotwise.slots.job._HEAD_START", 0.01)
+    server = rig(slots=1)
+    with server.scheduler.submit([generation([1], 100, priority=1000)]):
+        time.sleep(0.03)  # noqa: ASYNC251 (the loop must not start it meanwhile)
+        await server.finish(generation([2], 1, priority=-1000))
+        assert server.scheduler.totals.generated_tokens == 101
+
+
+async def test_the_queue_is_bounded(rig):
+    server = rig(Policy(max_queue=2), slots=1)
+    streams = [server.scheduler.submit([generation([i], 5)]) for i in range(3)]
+    with pytest.raises(Overloaded):
+        server.scheduler.submit([generation([9], 5)])
+    streams[2].close()
+    assert len((await server.finish(generation([9], 5)))[0]) == 5
+
+
+async def test_adapters_take_turns(rig):
+    server = rig()
+    await asyncio.gather(*(server.finish(generation([1] * 9, 40, adapters=(scale,))) for scale in (0.0, 1.0)))
+    used = [plan.adapters for plan in server.backend.plans if plan.spans]
+    assert (len(used), server.backend.computed) == (80, 2 * 48)
+    assert all(len(set(used[start : start + 10])) == 2 for start in range(60))
