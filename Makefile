@@ -10,6 +10,7 @@ run: $(VENV)/.installed
 
 test: lint
 	$(BIN)/python scripts/browser.py
+	$(BIN)/python scripts/prometheus.py
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.installed-dev build/mypy/slotwise
