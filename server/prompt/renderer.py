@@ -70,7 +70,7 @@ class Renderer:
         if tools and not self.habits.lists_tools:
             instructions, tools = self._tokenizer.shield(generic.describe(tools)) + self.calls.example, ()
         listed = self._tokenizer.shield([history.tool_as_json(tool) for tool in tools])
-        given = {"tools": listed} if listed else {}
+        given = {"date_string": f"{datetime.now():%d %b %Y}"} | ({"tools": listed} if listed else {})
         if "'\\nToday is ' + datetime" in self._source:  # FireFunction has names of its own
             functions = json.dumps([tool["function"] for tool in listed], ensure_ascii=False, indent=2)
             given |= {"functions": functions, "datetime": datetime.now().strftime("%b %d %Y")}

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from slotwise.server.prompt.formats.calls import CallFormat, following_pattern, frame_pattern
 from slotwise.server.prompt.formats.channels import Channels
+from slotwise.server.prompt.formats.json_object import read_json
 from slotwise.server.prompt.formats.schemas import Schema
 from slotwise.server.prompt.parts import CallArguments, CallStart, Part, Reasoning, Text
 from slotwise.server.prompt.reader import Reader, Reading, Stops
@@ -35,7 +36,6 @@ class Syntax:
         self.openings = Stops([channels.think, channels.end_think, *channels.wrappers, *self.triggers])
         self.in_reasoning = Stops([channels.end_think, *markers])
         self.in_text = Stops([*self.hidden, *self.triggers])
-        self.in_json = Stops(self.hidden)
         if calls:
             # One name may begin another, so a name is known only by what follows it.
             names = "|".join(map(re.escape, sorted(self.tools, key=len, reverse=True)))
@@ -90,11 +90,11 @@ class ReplySplitter:
             in_answer = mark == channels.answer
         if in_answer and self._answer_is_json:
             yield from reader.space()
-        stops = syntax.in_text
-        if self._answer_is_json and (yield from reader.upcoming(stops)) not in syntax.triggers:
-            stops = syntax.in_json  # its strings may say anything
+        is_json = self._answer_is_json and (yield from reader.upcoming(syntax.in_text)) not in syntax.triggers
+        if is_json and (yield from reader.peek()) in ("{", "[", '"'):
+            yield from read_json(reader, self._text)  # its strings may say anything
         write = self._text_before_call if syntax.calls else self._text
-        while mark := (yield from reader.before(stops, write)):
+        while mark := (yield from reader.before(syntax.in_text, write)):
             if mark not in syntax.triggers or not (yield from self._read_calls(syntax)):
                 reader.take(len(mark))
                 write("" if mark in syntax.hidden else mark)

@@ -28,7 +28,7 @@ class JsonObject:
 
 
 def read_json(reader: Reader, emit: Emit) -> Reading[None]:
-    """Pass on one object or array."""
+    """Pass on one object, array or string."""
     yield from reader.space()
     depth, quoted = 0, False
     while mark := (yield from reader.through(_IN_STRING if quoted else _STRUCTURE, emit)):
@@ -39,10 +39,10 @@ def read_json(reader: Reader, emit: Emit) -> Reading[None]:
             quoted = not quoted
         else:
             depth += 1 if mark in "{[" else -1
-            if depth <= 0:
-                return
         if quoted:
             emit(reader.take_run(_STRING_BODY))
+        elif depth <= 0:
+            return
 
 
 def recognise(render: RenderCall) -> tuple[JsonObject, str] | None:

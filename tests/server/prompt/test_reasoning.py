@@ -40,6 +40,12 @@ def test_reasoning_is_split_off_however_it_arrives(shipped, name, reply):
     assert accepts(constrained.grammar, reply.partition(plan.reasoning.close)[2].replace("Yes.", '"x"'))
 
 
+@pytest.mark.parametrize("answer", ['{"a": ["<|END_TEXT|>\\"}"]}', '"<|END_TEXT|>"', "12"])
+def test_a_json_answer_keeps_the_tags_in_its_strings(shipped, answer):
+    plan = plan_for(shipped("Cohere2MoE"), HELLO, {})
+    assert split(plan, f"Hm<|END_THINKING|><|START_TEXT|>{answer}<|END_TEXT|>") == ("Hm", answer, [])
+
+
 def test_reasoning_and_text_are_not_held_back(shipped):
     splitter = plan_for(shipped(QWEN3), HELLO).splitter()
     assert splitter.feed("<think>So") == [Reasoning("So")]
