@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from slotwise.server.engine_options import context_options, model_options
+from slotwise.server.engine_options import context_options, model_options, model_source
 from slotwise.server.fit.bound import size_of_files
 from slotwise.server.flags.table import Settings
+from slotwise.server.models.locate import locate
 from slotwise.server.purpose import purpose_of
-from slotwise.slots.llama.context import create_context
+from slotwise.server.scheduling import wants_draft_model
+from slotwise.slots.llama.context import ContextOptions, create_context
 from slotwise.slots.llama.memory import MemoryUse, context_use, projector_use
-from slotwise.slots.llama.model import Model
+from slotwise.slots.llama.model import Model, ModelOptions
 from slotwise.slots.llama.native import lib
 from slotwise.slots.step import Limits
 
@@ -28,27 +30,40 @@ class Estimate:
         return {place: size for place, size in over.items() if size > 0}
 
 
-class Estimator:
-    """Has the engine lay out a model and its context without allocating either."""
+def draft_path(settings: Settings) -> Path | None:
+    if not wants_draft_model(settings):
+        return None
+    source = replace(model_source(settings), path=settings.draft_model, repo=settings.draft_repo)
+    return locate(replace(source, file="", projector=False)).path
 
-    def __init__(self, path: Path, settings: Settings, projector: Path | None = None) -> None:
+
+class Estimator:
+    """Has the engine lay out the models and their contexts without allocating any of them."""
+
+    def __init__(
+        self, path: Path, settings: Settings, projector: Path | None = None, draft: Path | None = None
+    ) -> None:
         self._path = path
         self._options = replace(model_options(settings), dry_run=True, adapters=(), check_tensors=False)
         self._projector = projector_use(projector, settings.mmproj_offload) if projector else []
         self.model = Model(path, self._options)
+        draft_options = ModelOptions(settings.draft_gpu_layers, devices=settings.devices, dry_run=True)
+        self._draft = Model(draft, draft_options) if draft else None
 
     def __call__(self, settings: Settings) -> Estimate:
         if settings.gpu_layers != self._options.gpu_layers:
             self._options = replace(self._options, gpu_layers=settings.gpu_layers)
             self.model.close()
             self.model = Model(self._path, self._options)
-        context, limits = create_context(self.model, context_options(settings, purpose_of(self.model, settings)))
-        try:
-            uses = context_use(context)
-        finally:
-            lib.llama_free(context)
+        purpose = purpose_of(self.model, settings)
+        options = context_options(settings, purpose)
+        uses, limits = _measure(self.model, options)
         for place, size in self._projector:
             uses.setdefault(place, MemoryUse()).projector += size
+        if self._draft and purpose.generates:
+            options = replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
+            for place, use in _measure(self._draft, options)[0].items():
+                uses.setdefault(place, MemoryUse()).draft += use.total
         # An adapter's tensors go wherever those that they change are.
         max(uses.values(), key=lambda use: use.weights).weights += size_of_files(path for path, _ in settings.adapters)
         return Estimate(uses, limits, self.model.layers + 1)
@@ -58,3 +73,13 @@ class Estimator:
 
     def __exit__(self, *_: object) -> None:
         self.model.close()
+        if self._draft:
+            self._draft.close()
+
+
+def _measure(model: Model, options: ContextOptions) -> tuple[dict[str, MemoryUse], Limits]:
+    context, limits = create_context(model, options)
+    try:
+        return context_use(context), limits
+    finally:
+        lib.llama_free(context)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from slotwise.server.engine_options import context_options, slot_count
 from slotwise.server.fit.bound import generous_bound
-from slotwise.server.fit.estimate import Estimate, Estimator
+from slotwise.server.fit.estimate import Estimate, Estimator, draft_path
 from slotwise.server.flags.table import Settings
 from slotwise.server.machine import free_memory
 from slotwise.server.purpose import Purpose
@@ -37,14 +37,19 @@ def budgets_of(settings: Settings, free: Mapping[str, int]) -> dict[str, int]:
 
 def fitted(settings: S, path: Path, projector: Path | None = None) -> S:
     """The settings to load `path` with. This costs a look at the file's header unless memory may be short."""
-    on_gpu = has_gpu() and settings.devices != ()
-    if not settings.fit or (settings.ctx_size and not (on_gpu and settings.gpu_layers == AUTO_LAYERS)):
+    if not settings.fit:
         return settings
-    budgets = budgets_of(settings, free_by_place())
-    if generous_bound(settings, path, projector) < (min(budgets.values()) if on_gpu else budgets[RAM]):
+    on_gpu = has_gpu() and settings.devices != ()
+    budgets = free_by_place()
+    # The margin is for choosing a size. Sizes that the user chose get a warning only if they cannot fit at all.
+    if not settings.ctx_size or (on_gpu and settings.gpu_layers == AUTO_LAYERS):
+        budgets = budgets_of(settings, budgets)
+    draft = draft_path(settings)
+    bound = generous_bound(settings, path, projector) + (generous_bound(settings, draft, None) if draft else 0)
+    if bound < (min(budgets.values()) if on_gpu else budgets[RAM]):
         return settings
     try:
-        with Estimator(path, settings, projector) as estimate:
+        with Estimator(path, settings, projector, draft) as estimate:
             return shrink(settings, estimate, budgets)
     except EngineError as error:
         log.debug("--fit could not measure the model: %s", error)  # loading it will say why
@@ -73,7 +78,7 @@ def shrink(settings: S, estimate: Callable[[Settings], Estimate], budgets: Mappi
         chosen = replace(chosen, gpu_layers=_largest(range(wanted.layers), fits_devices))
         log.warning("--fit: using -ngl %d, as all %d would not fit in free VRAM", chosen.gpu_layers, wanted.layers)
     for place, size in estimate(chosen).excess(budgets).items():
-        log.warning("--fit: %s is still %d MiB short, counting the margin of --fit-target", place, -(-size // MIB))
+        log.warning("--fit: %s is %d MiB short; `slotwise inspect` shows what needs it", place, -(-size // MIB))
     return chosen
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from slotwise.server.engine_options import context_options, model_source, warn_of_unmet
 from slotwise.server.errors import StartupError
-from slotwise.server.fit.estimate import Estimator
+from slotwise.server.fit.estimate import Estimator, draft_path
 from slotwise.server.fit.shrink import MIB, fitted, free_by_place
 from slotwise.server.flags.spec import switch
 from slotwise.server.flags.table import Settings
@@ -36,7 +36,8 @@ def main(settings: Flags) -> int:
             print(f"{name.replace('_', ' '):<16}{f'{value:,}' if isinstance(value, int) else value}")
     print(f"\n{'MiB':<16}" + "".join(f"{place if place == RAM else f'VRAM {place}':>14}" for place in memory))
     for row in memory[RAM]:
-        print(f"{row:<16}" + "".join(f"{sizes[row] / MIB:>14,.1f}" for sizes in memory.values()))
+        if any(sizes[row] for sizes in memory.values()):
+            print(f"{row:<16}" + "".join(f"{sizes[row] / MIB:>14,.1f}" for sizes in memory.values()))
     return 0
 
 
@@ -56,7 +57,7 @@ def _report(settings: Settings) -> dict[str, Any]:
     free = free_by_place()
     settings = fitted(settings, local.path, projector)
     try:
-        with Estimator(local.path, settings, projector) as estimator:
+        with Estimator(local.path, settings, projector, draft_path(settings)) as estimator:
             estimate, model = estimator(settings), estimator.model
             purpose = purpose_of(model, settings)
             warn_of_unmet(settings, model, context_options(settings, purpose))

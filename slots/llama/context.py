@@ -24,6 +24,7 @@ _POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 _ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
 _MAX_SEQUENCES = 256
 _LONGEST_PASS = 8192  # unless -ub asks for more
+_MOST_CELLS = 1 << 26  # the engine fills in a record for each, even in a dry run, before it can fail
 _UNCACHED_STEP = 256  # a longer prompt still runs whole, alone
 CELL_PADDING = 256
 _LANES = 32
@@ -95,6 +96,8 @@ def _padded(cells: int) -> int:
 def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     default = min(options.default_window or model.trained_length, model.trained_length)
     cells, window = pool_and_window(options, longest_window(model, options.rope) if options.size else default)
+    if cells > _MOST_CELLS:
+        raise EngineError(f"a pool of {cells} cells is over the limit of {_MOST_CELLS}: lower -c or -np")
     lanes = _RECURRENT_LANES if model.recurrent else _PACKING_LANES if options.embeddings else _LANES
     lanes = min(lanes, _MAX_SEQUENCES - options.slots)
     batched = options.slots + lanes

@@ -29,10 +29,11 @@ class MemoryUse:
     cache: int = 0
     compute: int = 0
     projector: int = 0
+    draft: int = 0
 
     @property
     def total(self) -> int:
-        return self.weights + self.cache + self.compute + self.projector
+        return self.weights + self.cache + self.compute + self.projector + self.draft
 
 
 def can_measure() -> bool:

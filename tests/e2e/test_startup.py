@@ -40,13 +40,9 @@ def test_a_setting_that_the_engine_refuses(model_path):
     assert "flash" in one_line(run("-m", model_path, "-fa", "off", "-ctv", "q8_0", "--port", free_port())).lower()
 
 
-@pytest.mark.parametrize(
-    ("flags", "window"),
-    [("", 8192), ("-np 2", 8192), ("-c 1000 -np 3", 512), ("-c 1000 -np 3 -kvu", 1024), ("-c 20000", 8192)],
-)
-def test_windows_are_llama_servers(model_path, flags, window):
-    with Server("-m", model_path, *flags.split(), "--no-warmup") as server:
-        assert server.http.get("/v1/models").json()["data"][0]["meta"]["n_ctx"] == window
+def test_windows_are_llama_servers(tiny_model_path):
+    with Server("-m", tiny_model_path, "-c", 1000, "-np", 3, "--no-warmup") as server:
+        assert server.http.get("/v1/models").json()["data"][0]["meta"]["n_ctx"] == 512
 
 
 def test_flags_set_the_defaults_of_requests(model_path, tmp_path):

@@ -10,6 +10,9 @@ import pytest
 
 from slotwise.server.engine_options import model_options
 from slotwise.server.errors import StartupError
+from slotwise.server.flags.parse import flags_of
+from slotwise.server.flags.sections.sampling import SamplingFlags
+from slotwise.server.flags.table import Settings
 from slotwise.slots.llama import loading
 from slotwise.slots.llama.native import lib
 from tests.server.in_process import TEXT, greedy, loaded, logprobs, same, settings_of
@@ -170,6 +173,9 @@ def test_rope_flags_change_the_answer(tiny_model_path):
 @pytest.mark.parametrize(
     ("line", "cells", "window", "warns"),
     [
+        ("", 4096, 4096, False),
+        ("-np 2", 8192, 4096, False),
+        ("-c 1000 -np 3 -kvu", 1024, 1024, False),
         ("-c 8192", 8192, 4096, True),
         ("-c 8192 -np 2", 8192, 4096, False),
         ("-c 8192 --rope-scale 2", 8192, 8192, False),
@@ -195,3 +201,16 @@ def test_yarn_serves_a_prompt_beyond_the_trained_length(tmp_path):
         reply = assistant.reply("ab" * 1000, greedy(), raw=True)
     assert (reply.finished.usage.prompt_tokens, len(reply.picks)) == (2000, 8)
     assert np.isfinite(logprobs(reply)).all()
+
+
+def test_every_sampler_flag_becomes_a_default_of_requests(tiny_model_path):
+    flags = {name: flag for name, flag in flags_of(Settings).items() if name in SamplingFlags.__annotations__}
+    values = {name: {"X": 0.25, "N": 1}.get(flag.placeholder) for name, flag in flags.items()} | {"dry_base": 2.0}
+    line = [f"{flags[name].spellings[0]}={value}" for name, value in values.items() if value]
+    line += ["--sampler-seq", "kt", "--ignore-eos", "--dry-sequence-breaker", "none", "-l", "5+1"]
+    expected = {name: value for name, value in values.items() if value}
+    expected |= {"samplers": ("top_k", "temperature"), "ignore_eos": True}
+    expected |= {"dry_sequence_breakers": (), "logit_bias": ((5, 1),)}
+    assert set(flags) == {*expected, "sampler_letters"}
+    with loaded("-m", tiny_model_path, "-c", 256, *line) as assistant:
+        assert {name: getattr(assistant.runtime.sampling, name) for name in expected} == expected

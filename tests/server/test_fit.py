@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from slotwise.server.engine_options import context_options, model_options
+from slotwise.server.errors import StartupError
 from slotwise.server.fit import shrink as fitting
 from slotwise.server.fit.bound import generous_bound
-from slotwise.server.fit.estimate import Estimate, Estimator
+from slotwise.server.fit.estimate import Estimate, Estimator, draft_path
 from slotwise.server.fit.shrink import MIB, budgets_of, fitted, shrink
 from slotwise.server.purpose import purpose_of
 from slotwise.server.tasks.decide.questions import Query, Question
@@ -79,6 +80,27 @@ def test_an_unset_window_shrinks_to_free_memory(tiny_model_path, monkeypatch):
     for more, window in [([], 2048), (["-fitc", 3000], 3072), (["--fit", "off"], 4096), (["-c", 4096], 4096)]:
         with loaded(*flags, *more) as assistant:
             assert assistant.runtime.limits.window == window
+
+
+def test_a_size_that_the_user_chose_is_kept_with_a_warning(tiny_model_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(fitting.log, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr(fitting, "free_memory", lambda: 100 * MIB)
+    for size, count in [(1024, 0), (200_000, 1)]:
+        assert fitted(settings_of("-c", size, "-dev", "none"), tiny_model_path).ctx_size == size
+        assert sum("MiB short" in warning for warning in warnings) == count
+
+
+def test_an_absurd_pool_is_refused_before_it_takes_memory(tiny_model_path):
+    with pytest.raises(StartupError, match="lower -c"):
+        loaded("-m", tiny_model_path, "-c", 2**26 + 1)
+
+
+def test_a_draft_model_is_counted(tiny_model_path):
+    settings = settings_of("-md", tiny_model_path, "-dev", "none")
+    with Estimator(tiny_model_path, settings, draft=draft_path(settings)) as estimate:
+        use = estimate(settings).uses["RAM"]
+    assert use.draft == use.weights + use.cache + use.compute
 
 
 def gpu_estimate(settings):
