@@ -40,8 +40,9 @@ class Batcher:
         self.limits = pool.limits
         self.adapters: tuple[float, ...] = ()  # those of the latest step
         self.drafter = Drafter(policy.drafting, curve, self.limits.window)
-        wanted = policy.drafting.ngrams or policy.drafting.model
-        self.drafts = wanted and self.limits.rewinds and not policy.deterministic
+        kinds = {"ngram-map-k4v": policy.drafting.ngrams, "draft-simple": policy.drafting.model}
+        possible = self.limits.rewinds and not policy.deterministic
+        self.draft_types = [name for name, wanted in kinds.items() if wanted and possible]
         self._pool = pool
         self._pause = policy.stream_pause
         self._curve = curve
@@ -62,7 +63,7 @@ class Batcher:
         if chosen and all(_streams(slot) for slot in running):
             shape = shape_of(chosen, [0] * len(chosen))
             spare = min(budget, outputs, self._pool.room - sum(slot.pending for slot in running))
-            if self.drafts:
+            if self.draft_types:
                 self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare)
             if not any(span.draft_cells for _, span in chosen):
                 del chosen[self._quickest_share(shape, len(chosen)) :]

@@ -30,7 +30,19 @@ async def models(runtime: Loaded) -> Response:
         "description": f"{runtime.model.architecture}, {runtime.model.weight_type}",
         "release_date": datetime.fromtimestamp(runtime.loaded_at, UTC).date().isoformat(),
         "capabilities": ["completion", *(["multimodal"] if runtime.projector else [])],
-        "details": {"format": "gguf", "family": runtime.model.architecture},
+        "modified_at": "",
+        "size": "",
+        "digest": "",
+        "tags": runtime.settings.tags,
+        "parameters": "",
+        "details": {
+            "parent_model": "",
+            "format": "gguf",
+            "family": runtime.model.architecture,
+            "families": [runtime.model.architecture],
+            "parameter_size": "",
+            "quantization_level": runtime.model.weight_type,
+        },
     }
     return json_reply({"object": "list", "data": [_model(runtime)], "models": [listing]})
 

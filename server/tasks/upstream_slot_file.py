@@ -59,7 +59,7 @@ def _walk_cache(reader: _Reader) -> None:
             continue
         for _ in range(cells):
             reader.skip(4 * reader.read("iI")[1])  # a position, and the cell's owners
-        transposed, layers = reader.read("II")
+        transposed, layers, _, _ = reader.read("IIII")
         for _ in range(layers):
             reader.skip(cells * reader.read("iQ")[1])
         for _ in range(layers):

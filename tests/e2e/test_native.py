@@ -132,7 +132,7 @@ def test_a_llama_server_slot_file_is_recomputed_when_whole(native, folder):
     cells = b"".join(struct.pack("<iIi", position, 1, 0) for position in range(len(tokens)))
     layer = struct.pack("<iQ", 1, 256) + bytes(256 * len(tokens))
     data = b"qsgg" + struct.pack(f"<II{len(packed)}iII", 4, len(packed), *packed, 1, len(tokens))
-    data += cells + struct.pack("<II", 0, 2) + layer * 4
+    data += cells + struct.pack("<IIII", 0, 2, 0, 0) + layer * 4
     (folder / "theirs").write_bytes(data[:-7])
     assert "send its prompt again" in act(native, "restore", status=400, filename="theirs")["error"]["message"]
     (folder / "theirs").write_bytes(data)

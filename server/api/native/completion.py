@@ -54,8 +54,18 @@ class InfillBody(NativeBody):
     prompt: str = ""
 
 
-def sampler_settings(sampling: Sampling, limit: int | None) -> Json:
-    settings = asdict(sampling) | {"seed": sampling.seed % 2**32}
+def sampler_settings(runtime: Runtime, sampling: Sampling, limit: int | None) -> Json:
+    """With the defaults of the other settings that llama-server lists beside them."""
+    settings: Json = asdict(sampling) | {
+        "seed": sampling.seed % 2**32,
+        "n_keep": runtime.settings.keep or 0,
+        "n_discard": 0,
+        "n_probs": 0,
+        "lora": [{"id": id, "scale": scale} for id, scale in enumerate(runtime.scheduler.adapters)],
+        "reasoning_format": runtime.settings.reasoning_format,
+        "speculative.types": ",".join(runtime.scheduler.batcher.draft_types) or "none",
+        **dict.fromkeys(("stream", "timings_per_token", "post_sampling_probs", "backend_sampling"), False),
+    }
     settings["logit_bias"] = [
         {"token": token, "bias": bias if math.isfinite(bias) else None} for token, bias in sampling.logit_bias
     ]
@@ -159,14 +169,15 @@ def _counts(index: int, usage: Usage) -> Json:
 def _summary(generation: generate.Generation, body: NativeBody, finished: Finished, has_new_line: bool) -> Json:
     runtime, usage, request = generation.runtime, finished.usage, generation.requests[finished.index]
     assert isinstance(request.goal, Generate)
-    settings = sampler_settings(generation.sampling, request.goal.max_tokens)
+    settings = sampler_settings(runtime, generation.sampling, request.goal.max_tokens)
     settings |= body.model_dump(include={"stream", "n_probs", "n_discard", "timings_per_token", "post_sampling_probs"})
     settings |= {
         "stop": request.goal.stop,
-        "n_keep": body.n_keep or runtime.settings.keep or 0,
+        "n_keep": settings["n_keep"] if body.n_keep is None else body.n_keep,
         "grammar": generation.options.grammar or "",
-        "lora": [{"id": id, "scale": scale} for id, scale in generation.options.lora or ()],
     }
+    if request.adapters is not None:
+        settings["lora"] = [{"id": id, "scale": scale} for id, scale in enumerate(request.adapters)]
     return _counts(finished.index, usage) | {
         "stop": True,
         "model": runtime.name,

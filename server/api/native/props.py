@@ -18,7 +18,7 @@ _BUILD = f"slotwise {version('slotwise')}, llama-cpp-python {version('llama-cpp-
 async def props(runtime: Loaded) -> Response:
     """The model, the defaults, and the measured cost of a step."""
     settings, vocabulary = runtime.settings, runtime.vocabulary
-    defaults = sampler_settings(runtime.sampling, settings.n_predict) | {"n_keep": settings.keep or 0, "n_discard": 0}
+    defaults = sampler_settings(runtime, runtime.sampling, settings.n_predict)
     return json_reply(
         {
             "default_generation_settings": {"params": defaults, "n_ctx": runtime.limits.window},

@@ -1,11 +1,11 @@
 """/slots: what each slot is doing, and saving and restoring it. No one's text is shown."""
 
 import time
+from dataclasses import asdict
 from typing import Literal
 
 from fastapi import Response
 
-from slotwise.server.api.native.completion import sampler_settings
 from slotwise.server.api.wire import Body, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
@@ -48,7 +48,7 @@ def _describe(runtime: Runtime, id: int, slot: Slot | None) -> Json:
     view: Json = {
         "id": id,
         "n_ctx": runtime.limits.window,
-        "speculative": scheduler.batcher.drafts,
+        "speculative": bool(scheduler.batcher.draft_types),
         "is_processing": slot is not None,
         "n_tokens": tokens,
         "n_cached": cached,
@@ -62,7 +62,7 @@ def _describe(runtime: Runtime, id: int, slot: Slot | None) -> Json:
     if job and job.goal:
         usage, limit = job.usage, job.goal.max_tokens
         remaining = -1 if limit is None else limit - usage.generated_tokens
-        params = sampler_settings(job.goal.sampling, limit)
+        params = asdict(job.goal.sampling) | dict.fromkeys(("n_predict", "max_tokens"), -1 if limit is None else limit)
         view |= {
             "id_task": job.id,
             "n_prompt_tokens": tokens,
