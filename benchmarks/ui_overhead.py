@@ -38,7 +38,7 @@ def is_prime(n: int) -> bool:
 | Sieve | `O(n log log n)` |
 
 """
-FIELDS = forcing(SECTION * 2) | {"max_tokens": 200, "temperature": 0}
+FIELDS = forcing(SECTION * 2) | {"max_tokens": 120, "temperature": 0}
 
 
 def plain_speed(server: Contestant) -> float:
@@ -83,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--threads", default="1")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=8)
     arguments = parser.parse_args()
     command = [str(Path(sys.executable).with_name("slotwise")), "-m", arguments.model, "-t", arguments.threads]
     command += ["--spec-type", "none"]  # drafts would learn the text, and speed up the later rounds
@@ -93,11 +93,12 @@ def main() -> None:
         user.change_requests(**FIELDS)
         speeds = []
         for _ in range(arguments.rounds):
-            time.sleep(0.5)
+            time.sleep(0.2)
             plain = plain_speed(server)
-            speeds.append((plain, page_speed(user, 1.1 * FIELDS["max_tokens"] / plain + 0.5)))
+            speeds.append((plain, page_speed(user, 1.1 * FIELDS["max_tokens"] / plain + 0.2)))
             print("plain client {:.1f} tokens/s, page {:.1f} tokens/s".format(*speeds[-1]))
-        print(f"median slowdown: {statistics.median(1 - page / plain for plain, page in speeds):.1%}")
+        slowdowns = [1 - page / plain for plain, page in speeds]
+        print(f"slowdown: median {statistics.median(slowdowns):.1%}, from {min(slowdowns):.1%} to {max(slowdowns):.1%}")
 
 
 if __name__ == "__main__":

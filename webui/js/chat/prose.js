@@ -47,7 +47,8 @@ export class GrowingMarkdown {
   }
 
   #showFresh() {
-    this.#fresh.textContent = this.#text.slice(this.#parsed).replace(/\n *```.*|\n+`*$/s, "");
+    const fresh = this.#text.slice(this.#parsed).replace(/\n *```.*|\n+`*$/s, "");
+    this.#fresh.textContent = this.#fresh.parentNode === this.element ? fresh.trimStart() : fresh;
   }
 
   async #parse() {
