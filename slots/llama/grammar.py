@@ -17,6 +17,7 @@ _CACHED = 16
 # Tokens of these shapes are allowed in bulk inside a JSON string. Building each holds the GIL, so there are few.
 _SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}', r'[^"\\\x00-\x1F\x7F]+']
 _COMPILE_SECONDS = 10
+_ITEMS_IN_ROW = 20_000  # each optional property takes four
 _LONGEST_FORCED = 16_384
 _STACK_BYTES = 256 << 20  # reserved, not used: the compiler recurses through every reference
 _sizing_stack = threading.Lock()
@@ -90,7 +91,8 @@ class _Compilation(threading.Thread):
     def run(self) -> None:
         from llguidance import LLMatcher, LLParserLimits
 
-        matcher = LLMatcher(self._tokenizer, self._lark, log_level=0, limits=LLParserLimits(verbose_errors=False))
+        limits = LLParserLimits(max_items_in_row=_ITEMS_IN_ROW, verbose_errors=False)
+        matcher = LLMatcher(self._tokenizer, self._lark, log_level=0, limits=limits)
         try:
             check(matcher)
             matcher.compute_bitmask()  # some faults show only now

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.e2e.agent_model import CALL, CITIES, CITY, END, SLEEPY, agent_server, force  # noqa: F401
-from tests.e2e.process import content, user
+from tests.e2e.process import Server, content, user
+from tests.tiny_vision import data_url, noise, parts, write_qwen2vl
 
 CHAT = "/v1/chat/completions"
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("ring", "mute")]
@@ -106,3 +107,17 @@ def test_prompt_progress(agent):
     done = [step["processed"] for step in progress]
     assert len(done) > 1
     assert (done, done[-1]) == (sorted(done), progress[0]["total"])
+
+
+def test_an_image_gives_the_same_prompt_in_every_dialect(tmp_path):
+    model, projector = write_qwen2vl(tmp_path)
+    url = data_url(noise(0))
+    with Server("-m", model, "--mmproj", projector, "-t", 1, "-c", 256, "--chat-template", "chatml") as server:
+        size = server.chat(user(parts("Look:", url)), max_tokens=1)["usage"]["prompt_tokens"]
+        blocks = [{"type": "input_text", "text": "Look:"}, {"type": "input_image", "image_url": url}]
+        usage = server.post("/v1/responses", input=user(blocks), max_output_tokens=1)["usage"]
+        assert (usage["input_tokens"], usage["input_tokens_details"]["cached_tokens"]) == (size, size - 1)
+        source = {"type": "base64", "media_type": "image/png", "data": url.partition(",")[2]}
+        blocks = [{"type": "text", "text": "Look:"}, {"type": "image", "source": source}]
+        usage = server.post("/v1/messages", messages=user(blocks), max_tokens=1)["usage"]
+        assert (usage["input_tokens"], usage["cache_read_input_tokens"]) == (1, size - 1)
