@@ -13,6 +13,8 @@ from slotwise.slots.slot import Slot
 from slotwise.slots.step import Span
 
 DEFAULT_PAUSE = 0.25
+STRIDE = 0.07  # seconds of decoding between two returns to the loop
+_MOST_REPEATS = 7
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
 _FEW_STREAMS = 4
 _WORTH_TAKING_TURNS = 1.1
@@ -39,7 +41,7 @@ class Batcher:
     def __init__(self, pool: Pool, policy: Policy, curve: CostCurve) -> None:
         self.limits = pool.limits
         self.adapters: tuple[float, ...] = ()  # those of the latest step
-        self.drafter = Drafter(policy.drafting, curve, self.limits.window)
+        self.drafter = Drafter(policy.drafting, curve)
         kinds = {"ngram-map-k4v": policy.drafting.ngrams, "draft-simple": policy.drafting.model}
         possible = self.limits.rewinds and not policy.deterministic
         self.draft_types = [name for name, wanted in kinds.items() if wanted and possible]
@@ -52,24 +54,30 @@ class Batcher:
         self._choose_adapters(running)
         budget, outputs = self._budget(running), self.limits.outputs
         chosen: list[tuple[Slot, Span]] = []
+        rows = attended = 0
         for slot in sorted(running, key=self._turn):
-            fits = budget > 0 and slot.job.adapters == self.adapters
+            crowded = rows >= TILE and attended + len(slot.sequence.cache) > self.limits.attended and not _streams(slot)
+            fits = budget > 0 and slot.job.adapters == self.adapters and not crowded
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
             slot.passed_over += 1
             if span:
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
                 outputs -= 0 if span.embed else len(span.probes)
+                rows += len(span.content)
+                attended += len(slot.sequence.cache) + len(span.content)
                 chosen.append((slot, span))
         if chosen and all(_streams(slot) for slot in running):
             shape = shape_of(chosen, [0] * len(chosen))
-            spare = min(budget, outputs, self._pool.room - sum(slot.pending for slot in running))
+            spare_cells = self._pool.room - sum(slot.pending for slot in running)
+            spare = min(budget, outputs, spare_cells)
             if self.draft_types:
                 self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare)
-            if not any(span.draft_cells for _, span in chosen):
+            if not any(span.extra_cells for _, span in chosen):
                 del chosen[self._quickest_share(shape, len(chosen)) :]
+                self._add_repeats(chosen, shape, spare_cells // len(chosen))
         for slot, span in chosen:
             slot.passed_over = 0
-            self._pool.grow(slot.sequence, len(span.content) + span.draft_cells)
+            self._pool.grow(slot.sequence, len(span.content) + span.extra_cells)
         return chosen
 
     @staticmethod
@@ -93,12 +101,24 @@ class Batcher:
             fitting = TILE * max(fitting // TILE, (streaming + TILE // 2) // TILE + 1 if streaming > TILE // 2 else 1)
         return min(self.limits.batch, max(fitting, streaming + 1))
 
+    def _add_repeats(self, chosen: list[tuple[Slot, Span]], shape: Shape, spare_cells: int) -> None:
+        """Let quick steps run several at a time, for no longer than a reader would notice."""
+        if any(len(span.content) > 1 or not span.sampler for _, span in chosen):
+            return
+        decodes = round(min(STRIDE, self._pause or STRIDE) / self._curve.seconds(shape))
+        repeats = min(decodes - 1, _MOST_REPEATS, spare_cells, *(slot.job.room_ahead for slot, _ in chosen))
+        for slot, span in chosen if repeats > 0 else ():
+            assert slot.job.goal
+            span.repeats, span.end_tokens = repeats, slot.job.goal.end_tokens
+
     def _quickest_share(self, shape: Shape, streams: int) -> int:
         """On some kernels two rows cost more than two steps of one, and streams are quicker taking turns."""
         if not 1 < streams == shape.rows <= _FEW_STREAMS or self._curve.steps % _REMEASURE_EVERY == 0:
             return streams
         counts = np.arange(1, streams + 1)
-        speed = counts / self._curve.predict(counts, counts * (shape.attention / streams), counts)
+        speed = counts / self._curve.predict(
+            counts, np.multiply(counts, shape.attention / streams, dtype=float), counts
+        )
         best = int(speed.argmax())
         return best + 1 if speed[best] > _WORTH_TAKING_TURNS * speed[-1] else streams
 

@@ -31,7 +31,7 @@ class Shape:
 
 class CostCurve:
     def __init__(self) -> None:
-        self.steps = 0
+        self.steps = 0  # measured
         # A guess in units of a one-row step. The first measurement gives it a scale.
         guess = np.array([*(0.75 + 0.25 * rows for rows in KNOTS), 1.5e-4, 4e-5, 0.05])
         self._terms: Numbers = guess * 0.02
@@ -46,6 +46,9 @@ class CostCurve:
         per_cell = np.where(rows < TILE, terms[_ATTENTION], terms[_TILED_ATTENTION])
         seconds: Numbers = np.interp(rows, KNOTS, terms[: len(KNOTS)]) + attention * per_cell + outputs * terms[_OUTPUT]
         return seconds
+
+    def seconds(self, shape: Shape) -> float:
+        return float(_features(shape) @ self._terms)
 
     def observe(self, shape: Shape, seconds: float) -> None:
         features = _features(shape)

@@ -70,6 +70,13 @@ class Job:
         unsplit = self.request.unsplit_from
         return self.tokens.floor(limit if unsplit is None else min(limit, unsplit))
 
+    @property
+    def room_ahead(self) -> int:
+        """How many tokens beyond the next one may be computed, before a limit needs the loop's attention."""
+        room = self._window - len(self.tokens) - 1
+        limit = self.goal.max_tokens if self.goal else 0
+        return room if limit is None else min(room, limit - self.usage.generated_tokens - 1)
+
     def outranks(self, other: "Job") -> bool:
         return self.request.priority < other.request.priority and self.rank < other.rank
 
@@ -100,29 +107,33 @@ class Job:
 
     def advance(self, picks: list[Pick]) -> None:
         """Every token so far has been computed, and `picks` follow them."""
-        self._clock(time.perf_counter())
+        self._clock(time.perf_counter(), len(picks))
         if not self.prefilled:
             self.prefilled = True
             self.stream.push(Prefilled(self._index, self.usage, self._readings))
         if self.goal is None or self.goal.max_tokens == 0:
             self._finish("length")
             return
-        reason = None
+        reason, outputs = None, []
         for pick in picks:
-            if reason := self._accept(pick, self.goal):
+            reason = self._accept(pick, self.goal)
+            text, released = self._text.take(final=reason is not None)
+            if text or released:
+                outputs.append(Output(self._index, text, released))  # clients count on a chunk for each token
+            if reason:
                 break
-        text, released = self._text.take(final=reason is not None)
-        if text or released:
-            self.stream.push(Output(self._index, text, released))
+        if outputs:
+            self.stream.push(*outputs)
         if reason:
             self._finish(reason)
 
-    def _clock(self, now: float) -> None:
+    def _clock(self, now: float, tokens: int) -> None:
         totals, usage = self._totals, self.usage
         if self.prefilled:
             usage.generation_seconds += now - self._advanced_at
             totals.generation_seconds += now - self._advanced_at
-            totals.observe("between_tokens", now - self._advanced_at)
+            for _ in range(tokens):
+                totals.observe("between_tokens", (now - self._advanced_at) / tokens)
         else:
             usage.prompt_seconds = now - self.submitted_at - usage.queue_seconds
             totals.prompt_seconds += usage.prompt_seconds

@@ -43,7 +43,7 @@ class Scheduler:
         self.pool = Pool(self.limits, self.store)
         self.batcher = Batcher(self.pool, policy, self.curve)
         self._wake = asyncio.Event()
-        self.transfers = Transfers(self.pool, backend, self._wake.set)
+        self.transfers = Transfers(self.pool, backend, self._alert)
         self._planner = Planner(self.pool, policy, self.totals)
         self._backend = backend
         self._policy = policy
@@ -51,6 +51,7 @@ class Scheduler:
         self._lines = (Line(self.pool.working[: self.limits.slots]), Line(self.pool.working[self.limits.slots :]))
         self._stalled: list[Job] = []  # their readers are behind
         self._streams: set[Stream] = set()
+        self._plan = StepPlan([], [])  # the latest
         self._failure: Exception | None = None
 
     @property
@@ -77,7 +78,7 @@ class Scheduler:
             self._line_for(job).join(job)
             if (collected := usages.get()) is not None:
                 collected.append(job.usage)
-        self._wake.set()
+        self._alert()
         return stream
 
     async def finish(self, request: Request) -> None:
@@ -98,13 +99,17 @@ class Scheduler:
         for stream in list(self._streams):
             stream.fail(self._failure)
 
+    def _alert(self) -> None:
+        self._plan.interrupted = True
+        self._wake.set()
+
     def _on_stream_change(self, stream: Stream) -> None:
         if stream.closed or not stream.unfinished:
             self._streams.discard(stream)
         if stream.closed and stream.unfinished:
             for line in self._lines:
                 line.drop_cancelled()
-        self._wake.set()
+        self._alert()
 
     async def run(self) -> None:
         """Serve until cancelled."""
@@ -125,7 +130,7 @@ class Scheduler:
                 self._stop("the engine has stopped")
 
     async def _step(self, engine: ThreadPoolExecutor, chosen: list[tuple[Slot, Span]]) -> None:
-        plan = StepPlan(self.pool.operations, [span for _, span in chosen], self.batcher.adapters)
+        self._plan = plan = StepPlan(self.pool.operations, [span for _, span in chosen], self.batcher.adapters)
         self.pool.operations = []
         try:
             result = await asyncio.get_running_loop().run_in_executor(engine, self._backend.run, plan)
@@ -192,12 +197,14 @@ class Scheduler:
 
     def _measure(self, chosen: list[tuple[Slot, Span]], result: StepResult) -> None:
         if chosen and not any(span.content.media for _, span in chosen):
-            self.curve.observe(shape_of(chosen, [span.drafted for span in result.spans]), result.seconds)
+            self.curve.observe(
+                shape_of(chosen, [span.drafted for span in result.spans]), result.seconds / result.decodes
+            )
         if result.seconds_a_drafted_token:
             self.batcher.drafter.learn_model_cost(result.seconds_a_drafted_token)
         self.totals.engine_seconds += result.seconds
-        self.totals.steps += bool(chosen)
-        self.totals.spans += len(chosen)
+        self.totals.steps += bool(chosen) * result.decodes
+        self.totals.spans += len(chosen) * result.decodes
 
     def _commit(self, chosen: list[tuple[Slot, Span]], results: StepResult) -> None:
         for (slot, span), result in zip(chosen, results.spans, strict=True):
@@ -207,7 +214,7 @@ class Scheduler:
                 self.pool.remember(slot.sequence)
             job.record(span, result, len(cache))
             caught_up = slot.pending == 0
-            if span.draft_cells:
+            if span.extra_cells:
                 cache.tokens.extend(pick.token for pick in result.picks[: result.accepted])
                 self.pool.truncate(slot.sequence, len(cache))
             self.totals.longest_sequence = max(self.totals.longest_sequence, len(cache))

@@ -87,10 +87,13 @@ class Span:
     encoded: object = None  # what the backend made of a media span
     draft: Sequence[int] = ()  # computed after the content, and kept for as long as the sampler agrees with it
     model_draft: ModelDraft | None = None
+    repeats: int = 0  # further decodes, each of the token just sampled; the same for every span of a plan
+    end_tokens: frozenset[int] = frozenset()  # these end the repeats
 
     @property
-    def draft_cells(self) -> int:
-        return self.model_draft.count if self.model_draft else len(self.draft)
+    def extra_cells(self) -> int:
+        """Booked beyond the content, and given back if they go unused."""
+        return self.model_draft.count if self.model_draft else len(self.draft) + self.repeats
 
 
 @dataclass(slots=True)
@@ -98,6 +101,7 @@ class StepPlan:
     operations: list[Operation]
     spans: list[Span]
     adapters: tuple[float, ...] = ()
+    interrupted: bool = False  # set by the loop when someone arrives or leaves, to end the repeats
 
 
 @dataclass(slots=True)
@@ -106,7 +110,7 @@ class SpanResult:
     picks: list[Pick] = field(default_factory=list)
     error: Exception | None = None  # the cells were computed, but this request cannot go on
     drafted: int = 0
-    accepted: int = 0  # so many of the picks were drafted, and have their cells already
+    accepted: int = 0  # so many of the picks were drafted or repeated, and have their cells already
 
 
 @dataclass(slots=True)
@@ -114,6 +118,7 @@ class StepResult:
     spans: list[SpanResult]
     seconds: float = 0.0  # that the model took over the spans
     seconds_a_drafted_token: float = 0.0
+    decodes: int = 1
 
 
 class StepError(Exception):
@@ -130,6 +135,7 @@ class Limits:
     batch: int  # cells in one step
     longest_span: int = 0  # a span that cannot be split may be this long, in a step of its own
     caches: bool = True  # a model that reads both ways sees each prompt whole, and leaves nothing to reuse
+    attended: int = 2**31  # cells, summed over its sequences, beyond which a step is better split in two
     outputs: int = 128  # probes in one step, each of which costs a row of logits
     rewinds: bool = True  # whether any prefix of a sequence is usable, or only the whole of it
     can_shift: bool = True
@@ -160,3 +166,22 @@ def sample_through(sampler: Sampler, draft: Sequence[int], logits: Callable[[int
         result.accepted += 1
         if len(picks) > 1:  # forced text follows, and has no rows yet
             return
+
+
+def repeat(plan: StepPlan, step: StepResult, decode: Callable[[list[int]], StepResult]) -> None:
+    """Go on decoding plain streams without a return to the loop, which costs a tenth of a small model's step."""
+    latest = step.spans
+    while step.decodes <= plan.spans[0].repeats and not plan.interrupted:
+        tokens = []
+        for span, result in zip(plan.spans, latest, strict=True):
+            if result.error or len(result.picks) != 1 or result.picks[0].token in span.end_tokens:
+                return
+            tokens.append(result.picks[0].token)
+        more = decode(tokens)
+        latest = more.spans
+        step.decodes += 1
+        step.seconds += more.seconds
+        for result, addition in zip(step.spans, latest, strict=True):
+            result.accepted += 1
+            result.picks += addition.picks
+            result.error = addition.error

@@ -7,7 +7,7 @@ from typing import Self
 
 from slotwise.slots.request import Event, Finished, Usage
 
-BACKLOG = 256  # unread events at which a submission stops being computed
+BACKLOG = 256  # unread steps at which a submission stops being computed
 
 # A caller that sets this to a list finds in it the usage of every request that its task submits.
 usages: ContextVar[list[Usage] | None] = ContextVar("usages", default=None)
@@ -24,16 +24,18 @@ class Stream:
         self.unfinished = requests
         self._notify = notify
         self._events: list[Event] = []
+        self._backlog = 0
         self._error: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
 
     @property
     def stalled(self) -> bool:
-        return len(self._events) >= BACKLOG
+        return self._backlog >= BACKLOG
 
-    def push(self, event: Event) -> None:
-        self._events.append(event)
-        self.unfinished -= isinstance(event, Finished)
+    def push(self, *events: Event) -> None:
+        self._events += events
+        self._backlog += 1
+        self.unfinished -= isinstance(events[-1], Finished)
         self._wake_reader()
         if not self.unfinished:
             self._notify(self)
@@ -71,5 +73,5 @@ class Stream:
             await self._waiter
         if self.stalled:
             self._notify(self)
-        events, self._events = self._events, []
+        events, self._events, self._backlog = self._events, [], 0
         return events

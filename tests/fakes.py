@@ -14,11 +14,13 @@ from slotwise.slots.step import (
     Import,
     Limits,
     Shift,
+    Span,
     SpanResult,
     StepError,
     StepResult,
     Truncate,
     Unshare,
+    repeat,
     sample_through,
 )
 from slotwise.slots.tokens import TokenCache
@@ -107,7 +109,7 @@ class FakeBackend:
             assert self.used <= self.limits.cells
         self.before_compute(plan)
         assert len({span.sequence for span in plan.spans}) == len(plan.spans)
-        rows = sum(len(span.content) + span.draft_cells for span in plan.spans if not span.content.media)
+        rows = sum(len(span.content) + span.extra_cells - span.repeats for span in plan.spans if not span.content.media)
         assert rows <= self.limits.batch
         assert sum(len(span.probes) for span in plan.spans) <= self.limits.outputs
         results = [self._compute(span) for span in plan.spans]
@@ -115,7 +117,18 @@ class FakeBackend:
         if self.fail_next and plan.spans:
             self.fail_next = False
             raise StepError("the fake engine failed")
-        return StepResult(results, self.seconds_for(rows))
+        step = StepResult(results, self.seconds_for(rows))
+        if plan.spans:
+            repeat(plan, step, lambda tokens: self._again(plan.spans, tokens))
+        assert self.used <= self.limits.cells, "the pool overflowed"
+        return step
+
+    def _again(self, spans, tokens):
+        following = [
+            Span(span.sequence, self.sequences[span.sequence][-1].position + 1, TokenCache([token]), (), span.sampler)
+            for span, token in zip(spans, tokens, strict=True)
+        ]
+        return StepResult([self._compute(span) for span in following], self.seconds_for(len(spans)))
 
     def encode(self, media):
         return media.digest
@@ -166,7 +179,7 @@ class FakeBackend:
         cells = self.sequences[span.sequence]
         assert span.sequence < self.limits.slots + self.limits.lanes, "this id cannot be in a batch"
         assert span.position == max((cell.position for cell in cells), default=-1) + 1
-        assert 0 < len(span.content) + span.draft_cells <= self.limits.window - len(cells)
+        assert 0 < len(span.content) + span.extra_cells <= self.limits.window - len(cells)
         assert not span.content.media or len(span.content) == span.content.media[0].cells
         assert span.encoded == (span.content.media[0].digest if span.content.media else None)
         seen = []

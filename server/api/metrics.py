@@ -35,7 +35,7 @@ class Metrics:
             for name, meaning in [
                 ("queue", "Time from submission until computing starts"),
                 ("first_token", "Time from submission until the first token"),
-                ("between_tokens", "Time between a stream's outputs"),
+                ("between_tokens", "Time between tokens, averaged over those of a step"),
             ]
         }
         registry.register(self)

@@ -31,10 +31,9 @@ class _Offer:
 
 
 class Drafter:
-    def __init__(self, settings: Drafting, curve: CostCurve, window: int) -> None:
+    def __init__(self, settings: Drafting, curve: CostCurve) -> None:
         self._settings = settings
         self._curve = curve
-        self._window = window
         self._beliefs = first_beliefs()
         self._guessers: dict[Job, Guesser] = {}
         self._earlier: dict[Hashable, Corpus] = {}  # by scope, least recently used first
@@ -60,9 +59,7 @@ class Drafter:
     def _offer(self, job: Job, span: Span) -> _Offer | None:
         settings, goal = self._settings, job.goal
         assert goal
-        longest = self._window - len(job.tokens) - 1
-        if goal.max_tokens is not None:
-            longest = min(longest, goal.max_tokens - job.usage.generated_tokens - 1)
+        longest = job.room_ahead
         offer = None
         if settings.ngrams and longest > 0:
             length = settings.length if settings.ngram_length is None else settings.ngram_length

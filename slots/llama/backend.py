@@ -15,7 +15,7 @@ from slotwise.slots.llama.context import ContextOptions, create_context, pooling
 from slotwise.slots.llama.draft_model import DraftModel
 from slotwise.slots.llama.marks import decode_marked
 from slotwise.slots.llama.model import Model
-from slotwise.slots.llama.native import lib, quick, take_error
+from slotwise.slots.llama.native import has_gpu, lib, quick, take_error
 from slotwise.slots.llama.vision import Projector
 from slotwise.slots.request import Embed, Floats, Reading
 from slotwise.slots.step import (
@@ -32,6 +32,7 @@ from slotwise.slots.step import (
     StepResult,
     Truncate,
     Unshare,
+    repeat,
     sample_through,
 )
 from slotwise.slots.tokens import Media
@@ -39,6 +40,8 @@ from slotwise.slots.tokens import Media
 log = logging.getLogger("slotwise")
 
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
+# In a step of uneven spans every row scans a mask as wide as all their sequences together, shared or not.
+_CPU_ATTENDED = 2560
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 _remove = quick("llama_memory_seq_rm", ctypes.c_bool, _pointer, _int, _int, _int)
 _copy = quick("llama_memory_seq_cp", None, _pointer, _int, _int, _int, _int)
@@ -55,8 +58,9 @@ class LlamaBackend:
         self._draft = draft
         self._context, limits = create_context(model, options)
         # Idle ids cannot be saved or loaded, so states pass through the last id that a batch could use.
-        self.limits = replace(limits, lanes=limits.lanes - 1)
+        self.limits = replace(limits, lanes=limits.lanes - 1, attended=limits.attended if has_gpu() else _CPU_ATTENDED)
         self._scratch = self.limits.slots + self.limits.lanes
+        self._asynchronous = has_gpu()
         self.pooling = pooling_of(self._context)
         self._memory = lib.llama_get_memory(self._context)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
@@ -80,7 +84,16 @@ class LlamaBackend:
         starts = iter(self._decode(text) if text else ())
         seconds = time.perf_counter() - started
         results = [SpanResult() if span.content.media else self._read(span, next(starts)) for span in plan.spans]
-        return StepResult(results, seconds, drafting)
+        step = StepResult(results, seconds, drafting)
+        repeat(plan, step, lambda tokens: self._decode_again(plan.spans, tokens))
+        return step
+
+    def _decode_again(self, spans: list[Span], tokens: list[int]) -> StepResult:
+        started = time.perf_counter()
+        self._batch.advance(tokens)
+        self._decode_batch()
+        seconds = time.perf_counter() - started
+        return StepResult([self._read(span, row) for row, span in enumerate(spans)], seconds)
 
     def encode(self, media: Media) -> object:
         assert self._projector
@@ -91,9 +104,13 @@ class LlamaBackend:
         if spans[0].marks:
             self._check(decode_marked(self._context, spans[0]))
         else:
-            self._check(lib.llama_decode(self._context, self._batch.native))
-        lib.llama_synchronize(self._context)  # a GPU is still working, and reading logits holds the GIL
+            self._decode_batch()
         return starts
+
+    def _decode_batch(self) -> None:
+        self._check(lib.llama_decode(self._context, self._batch.native))
+        if self._asynchronous:  # a GPU is still working, and reading logits holds the GIL
+            lib.llama_synchronize(self._context)
 
     def _check(self, code: int) -> None:
         if code:

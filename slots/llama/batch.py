@@ -18,6 +18,7 @@ class Batch:
         self._counting = np.arange(capacity, dtype=np.int32)
         self._ones = np.ones(capacity, np.int32)
         self._sequence_pointers = self._sequences.ctypes.data + 4 * np.arange(capacity, dtype=np.uintp)
+        self._token_view, self._position_view = self._tokens.data, self._positions.data  # quicker for single items
         int_pointer = ctypes.POINTER(ctypes.c_int32)
         self.native = lib.llama_batch(
             token=self._tokens.ctypes.data_as(int_pointer),
@@ -26,6 +27,12 @@ class Batch:
             seq_id=self._sequence_pointers.ctypes.data_as(ctypes.POINTER(int_pointer)),
             logits=self._outputs.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
         )
+
+    def advance(self, tokens: list[int]) -> None:
+        """Turn a batch of one row for each sequence into the next such batch."""
+        for row, token in enumerate(tokens):
+            self._token_view[row] = token
+            self._position_view[row] += 1
 
     def fill(self, spans: Sequence[Span]) -> list[int]:
         """Lay the spans out one after another, and return the row at which each starts."""

@@ -29,7 +29,7 @@ class Rig:
             assert self.backend.visible(id) == (fakes.layout(known[id].cache) if id in known else [])
             owners = {known[owner].scope for cell in cells for owner in cell.owners}
             assert len(owners) <= 1 or (PUBLIC, ()) in owners
-        booked = sum(len(span.content) + span.draft_cells for span in plan.spans)
+        booked = sum(len(span.content) + span.extra_cells for span in plan.spans)
         assert pool.ledger.size - pool.ledger.free == self.backend.used + booked
         held = {
             cell
@@ -61,6 +61,7 @@ class Rig:
 async def rig(monkeypatch):
     for module in ("scheduler", "transfers", "cache.store"):
         monkeypatch.setattr(f"slotwise.slots.{module}.ThreadPoolExecutor", fakes.InlineExecutor)
+    monkeypatch.setattr("slotwise.slots.batcher.STRIDE", 0)  # one decode a step, unless a test says otherwise
     rigs = []
 
     def start(*arguments, **limits):

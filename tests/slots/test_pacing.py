@@ -56,6 +56,27 @@ async def test_a_prompt_beside_a_stream_keeps_to_the_pause(rig, pause, rows):
     assert max(map(sum, mixed)) == pytest.approx(rows, rel=0.25)
 
 
+async def test_many_forks_of_a_long_prefix_are_spread_over_steps(rig):
+    server = rig(**LARGE | {"slots": 12, "attended": 1000})
+    await server.finish(generation(TEXT, 1))
+    del server.backend.plans[:]
+    await asyncio.gather(*(server.finish(generation([*TEXT, *[i] * 30], 1)) for i in range(12)))
+    assert [len(plan.spans) for plan in server.backend.plans if plan.spans] == [3] * 4
+
+
+async def test_quick_steps_run_several_at_a_time_until_someone_arrives(rig, monkeypatch):
+    monkeypatch.setattr("slotwise.slots.batcher.STRIDE", 0.042)
+    server = rig(**LARGE)
+    await server.finish(generation([1], 41))
+    assert [plan.spans[0].repeats for plan in server.backend.plans if plan.spans] == [0] + [3] * 10
+    with server.scheduler.submit([generation([2], 100)]) as stream:
+        await anext(stream)
+        before, usage = server.backend.computed, server.scheduler.slots[0].job.usage
+        server.backend.before_compute = lambda plan: stream.close()
+        await server.ticks(20)
+    assert (server.backend.computed - before, usage.generated_tokens <= 6) == (1, True)
+
+
 async def test_a_short_prompt_overtakes_a_long_one(rig):
     server = rig(**LARGE | {"batch": 64})
     long = asyncio.create_task(server.finish(generation([8] * 1500, 1)))
