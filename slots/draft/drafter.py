@@ -30,6 +30,11 @@ class _Offer:
     taken: int = 0
 
 
+def _may_draft(span: Span) -> bool:
+    """Text that a grammar forces ends a draft, and where it has just done so it usually does again."""
+    return span.sampler is not None and len(span.content) == 1
+
+
 class Drafter:
     def __init__(self, settings: Drafting, curve: CostCurve) -> None:
         self._settings = settings
@@ -42,7 +47,7 @@ class Drafter:
         self._model_seconds = 0.0  # for one token; zero until it has been tried
 
     def add_drafts(self, spans: list[tuple[Job, Span]], shape: Shape, spare_rows: int) -> None:
-        offers = [offer for job, span in spans if span.sampler and (offer := self._offer(job, span))]
+        offers = [offer for job, span in spans if _may_draft(span) and (offer := self._offer(job, span))]
         for offer in offers:
             if offer.fixed:
                 offer.taken = min(len(offer.chances), spare_rows)

@@ -17,6 +17,7 @@ from slotwise.server.api.wire import EventStream, Json, Loaded, Owner, json_repl
 from slotwise.server.errors import RequestError
 from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation
 from slotwise.server.prompt.parts import CallArguments, CallStart, Part, Reasoning
+from slotwise.server.prompt.system_prompt import with_system_prompt
 from slotwise.server.prompt.tokenizer import unshield
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import generate
@@ -131,5 +132,6 @@ async def chat_input_tokens(body: ChatBody, runtime: Loaded) -> Response:
 
 @router.post("/apply-template")
 async def apply_template(body: ChatBody, runtime: Loaded) -> Response:
-    prompt = await runtime.prepare(runtime.template.render, await body.conversation(runtime))
+    conversation = with_system_prompt(await body.conversation(runtime), runtime.system_prompt)
+    prompt = await runtime.prepare(runtime.template.render, conversation)
     return json_reply({"prompt": unshield(prompt).replace(IMAGE_MARK, "<__media__>")})
