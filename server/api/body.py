@@ -13,6 +13,7 @@ from slotwise.server.errors import RequestError
 MAX_BODY_BYTES = 64 << 20  # as sent, and again once unpacked
 MAX_JSON_DEPTH = 128
 MAX_JSON_VALUES = 2_000_000  # parsing multiplies a body of tiny values many times over
+MAX_JSON_OBJECTS = 100_000  # each may be validated as a model, on the event loop
 
 
 class ClientLeft(Exception):
@@ -79,7 +80,7 @@ _SLICE = 1 << 20
 
 def _check_structure(data: bytes) -> None:
     marks = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
-    quotes = depth = values = 0
+    quotes = depth = values = objects = 0
     for start in range(0, len(marks), _SLICE):
         part = marks[start : start + _SLICE]
         quoted = quotes + np.cumsum(part == ord('"'))
@@ -91,4 +92,6 @@ def _check_structure(data: bytes) -> None:
             raise RequestError(f"the JSON is nested deeper than the limit of {MAX_JSON_DEPTH}")
         if values > MAX_JSON_VALUES:
             raise RequestError(f"the JSON holds more than the limit of {MAX_JSON_VALUES:,} values", 413)
+        if (objects := objects + int((part == ord("{")).sum())) > MAX_JSON_OBJECTS:
+            raise RequestError(f"the JSON holds more than the limit of {MAX_JSON_OBJECTS:,} objects", 413)
         depth += int(opens.sum() - closes.sum())

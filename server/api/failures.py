@@ -56,7 +56,7 @@ def describe(error: Exception) -> RequestError:
 
 def validation_message(problems: Sequence[Any]) -> str:
     """A value that fits no branch of a union fails once for each; the deepest failure is the telling one."""
-    problem = max(problems, key=lambda problem: len(_path(problem)))
+    problem = max(problems, key=lambda problem: (len(_path(problem)), problem["type"] == "too_long"))
     if problem["type"] == "json_invalid":
         return f"the body is not valid JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}"
     message = str(problem["msg"]).removeprefix("Value error, ")

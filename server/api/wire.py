@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
 from starlette.types import Receive, Scope, Send
 
 from slotwise.server.api.body import parse_json
@@ -19,6 +19,16 @@ from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 
 Json = dict[str, Any]
+
+
+def _stop_at_first_bad_item(node: Any) -> None:
+    """Or a list of a million wrong items would take gigabytes to describe."""
+    if isinstance(node, dict):
+        if "items_schema" in node or "values_schema" in node:
+            node["fail_fast"] = True
+        node = list(node.values())
+    for child in node if isinstance(node, list | tuple) else ():
+        _stop_at_first_bad_item(child)
 
 
 class Body(BaseModel):
@@ -30,6 +40,12 @@ class Body(BaseModel):
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None}
         return data
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> Any:
+        schema = handler(source)
+        _stop_at_first_bad_item(handler.resolve_ref_schema(schema))
+        return schema
 
 
 class _StrictJsonRequest(Request):

@@ -69,6 +69,11 @@ def read_snapshot(path: Path, with_state: bool) -> Snapshot:
         try:
             media = {start: Media(bytes.fromhex(digest), *sizes) for start, digest, *sizes in header["media"]}
             snapshot = Snapshot(TokenCache(header["tokens"], media), dict(header["labels"]), None, header["size"], path)
+            counts = [count for span in media.values() for count in (span.cells, span.positions)]
+            if not isinstance(snapshot.size, int) or not all(isinstance(n, int) and n > 0 for n in counts):
+                raise ValueError
+            if sum(span.cells for span in media.values()) > len(snapshot.cache):
+                raise ValueError
             covered = [index for start, span in media.items() for index in range(start, start + span.cells)]
             checksum = header["crc"]
         except (KeyError, TypeError, ValueError, OverflowError):
