@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import traceback
 from collections.abc import Collection
 
 from starlette.datastructures import State
@@ -21,6 +22,13 @@ log = logging.getLogger("slotwise")
 
 _PUBLIC = ("/health", "/v1/health")
 _CLIENT_LEFT = 499
+
+
+def _free_locals(exception: BaseException | None) -> None:
+    """A traceback holds its frames in a cycle, and with them any decoded images, until the collector runs."""
+    while exception:
+        traceback.clear_frames(exception.__traceback__)
+        exception = exception.__context__
 
 
 class _Reply:
@@ -75,6 +83,7 @@ class Exchange:
             error = describe(exception)
             if reply.status is None:
                 await error_reply(scope["path"], error)(scope, receive, reply)
+            _free_locals(exception)
         finally:
             self._state.exchanges -= 1
             self._report(scope, request_id, reply, time.perf_counter() - started, work)

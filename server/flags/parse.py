@@ -108,7 +108,7 @@ def _set_aside(source: str, other: OtherFlag, ignored: dict[str, str]) -> None:
 def _value(source: str, text: str, parse: Callable[[str], Any]) -> Any:
     try:
         return parse(text)
-    except ValueError as error:
+    except (ValueError, OSError, RecursionError) as error:
         raise StartupError(f"{source} {text!r}: {error}") from None
 
 

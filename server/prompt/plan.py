@@ -10,7 +10,7 @@ from slotwise.server.prompt.formats.calls import NAME, CallFormat, following_pat
 from slotwise.server.prompt.formats.channels import Channels
 from slotwise.server.prompt.formats.rules import SPACE, Rules, escape, without
 from slotwise.server.prompt.formats.schemas import Schema, arguments_schema, standalone
-from slotwise.server.prompt.lark import json_rule
+from slotwise.server.prompt.lark import COMPACT, json_rule
 from slotwise.server.prompt.splitter import ReplySplitter
 
 _TOOL_NAME = re.compile(r"""[^\s\x00-\x1f"'<>()\[\]{}\\]{1,128}""")
@@ -97,7 +97,7 @@ class ReplyGrammar:
 
     def _answer_rule(self, schema: Schema) -> str:
         channels, rules = self._channels, self._rules
-        answer = rules.rule(json_rule(schema))
+        answer = rules.rule(json_rule(schema, COMPACT))
         if channels.answer:
             answer = f"{rules.terminal(f'/{self._lead}{escape(channels.answer)}/')} {answer}"
         elif self._lead:

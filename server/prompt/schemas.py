@@ -26,7 +26,7 @@ def enforceable(schema: Schema) -> Schema:
     depths: dict[object, int] = {}
     _note_references(schema, 1, depths, rebased='"$id"' in text or '"id": "' in text)
     if sum(depths.values()) > DEEPEST_SCHEMA:
-        raise RequestError(f"a schema has too many references to follow ({len(depths)})")
+        raise RequestError(f"a schema has too many references to follow: the limit is {DEEPEST_SCHEMA} levels")
     result: Schema = json.loads(text)
     nodes = list(_walk(result))
     may_close = not any(map(_intersects, nodes))

@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import UploadFile
 
+from slotwise.server.api.body import parse_json
 from slotwise.server.api.wire import Body
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.decide.questions import MAX_IMAGES, MAX_QUESTIONS, Kind, Question, bad_question
@@ -47,7 +48,7 @@ class SystemOneBody(BaseModel):
 
 def parse_body(data: bytes) -> SystemOneBody:
     try:
-        return SystemOneBody.model_validate(orjson.loads(data))
+        return SystemOneBody.model_validate(parse_json(data))
     except orjson.JSONDecodeError as error:
         raise RequestError(f"the body is not valid JSON: {error.msg} at character {error.pos}") from None
     except ValidationError as error:
