@@ -106,7 +106,9 @@ class Batcher:
         if any(len(span.content) > 1 or not span.sampler for _, span in chosen):
             return
         decodes = round(min(STRIDE, self._pause or STRIDE) / self._curve.seconds(shape))
-        repeats = min(decodes - 1, _MOST_REPEATS, spare_cells, *(slot.job.room_ahead for slot, _ in chosen))
+        room = min(slot.job.room_ahead for slot, _ in chosen)
+        patience = max(self.drafter.patience(slot.job) for slot, _ in chosen)
+        repeats = min(decodes - 1, _MOST_REPEATS, spare_cells, room, patience)
         for slot, span in chosen if repeats > 0 else ():
             assert slot.job.goal
             span.repeats, span.end_tokens = repeats, slot.job.goal.end_tokens

@@ -13,7 +13,7 @@ from slotwise.slots.policy import Drafting
 from slotwise.slots.step import ModelDraft, Span, SpanResult
 
 _LEAST_CHANCE = 0.12  # no row is cheap enough for a guess less likely than this
-_LEAST_GAIN = 1.04  # the curve is not surer than this
+_LEAST_GAIN = 1.12  # the curve is not surer than this, and a draft costs a return to the loop
 _LONGEST_MODEL_DRAFT = 16
 _REMEMBERED_TOKENS = 16384  # of each owner's earlier replies
 _REMEMBERED_OWNERS = 16
@@ -96,6 +96,11 @@ class Drafter:
         best = int(speed.argmax())
         for _, offer in rows[:best] if speed[best] > _LEAST_GAIN * speed[0] else ():
             offer.taken += 1
+
+    def patience(self, job: Job) -> int:
+        """Tokens that may pass without a look for a draft. A copy tends to resume soon after it breaks off."""
+        guesser = self._guessers.get(job)
+        return guesser.since_copying // 2 if guesser else job.room_ahead
 
     def _guesser(self, job: Job) -> Guesser:
         if job not in self._guessers:

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 _SIZES = (8, 4, 2)  # n-grams looked up, longest first
+_COPYING = 5
 _INDEXED_AT_ONCE = 1024  # so that a long prompt never delays a step
 # Matches are trusted by their length. These are the classes, and what each is believed at first.
 _MATCH_CLASSES = (3, 4, 6, 9, 16, 32)
-_FIRST_BELIEF = (0.25, 0.35, 0.45, 0.55, 0.7, 0.85, 0.93)
+_FIRST_BELIEF = (0.2, 0.3, 0.4, 0.55, 0.75, 0.9, 0.96)
 
 
 class Corpus:
@@ -85,6 +86,7 @@ class Guesser:
         self._general = general
         self._beliefs = [belief.for_one_reply() for belief in general]
         self._source, self._position, self._match = own, 0, 0
+        self.since_copying = 0  # tokens since the start, or since a match long enough to be worth a draft
         self._look_up()
 
     def follow(self, token: int) -> None:
@@ -99,6 +101,7 @@ class Guesser:
             self._match = 0
         if self._match < _SIZES[0]:
             self._look_up()
+        self.since_copying = 0 if self._match >= _COPYING else self.since_copying + 1
 
     def _look_up(self) -> None:
         for corpus in (self.own, self._earlier):

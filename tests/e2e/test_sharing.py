@@ -74,7 +74,7 @@ def test_the_window_without_shifting(model_path, vocabulary):
 
 
 def test_shifting_goes_on_and_keeps_the_system_prompt(model_path, vocabulary):
-    with Server("-m", model_path, "-c", 256, "--context-shift") as server:
+    with Server("-m", model_path, "-c", 256, "--context-shift", "-cram", 0) as server:
         reply = server.complete(vocabulary.tokenize(rules("hall", 40))[:200], max_tokens=300, ignore_eos=True)
         assert reply["usage"]["completion_tokens"] == 300
         system = {"role": "system", "content": rules("ship", 6)}

@@ -107,10 +107,12 @@ def test_a_schema_beside_tools_allows_an_answer_or_a_call(shipped, name):
     template = shipped(name)
     schema = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
     plan = plan_for(template, replace(ASKED, thinking=False), schema)
-    answer, call = '{"note": "<tool_call> [x]"}', written(template, [OSLO])
+    # Where a call is bare JSON too, the answer shares its layout.
+    answer = '{"note": "<tool_call> [x]"}' if "Llama-3" in name else '{"note":"<tool_call> [x]"}'
+    call = written(template, [OSLO])
     header = template.renderer(ASKED).channels.answer
     assert accepts(plan.grammar, header + answer) and accepts(plan.grammar, call) and not plan.triggers
-    assert not accepts(plan.grammar, header + '{"note": 1}')
+    assert not accepts(plan.grammar, header + answer.replace('"<tool_call> [x]"', "1"))
     assert split(plan, header + answer) == ("", answer, [])
     assert split(plan, call) == ("", "", [OSLO])
 
