@@ -44,7 +44,9 @@ def throughput(answers: list[Answer]) -> Result:
     seconds = time.perf_counter() - min(answer.started for answer in answers)
     generated = sum(answer.tokens for answer in answers)
     prompts = sum(answer.usage.get("prompt_tokens", 0) for answer in answers)
-    return Result(generated / seconds, f"{prompts} in, {sum(a.cached for a in answers)} cached, {generated} out")
+    cached = sum(answer.cached for answer in answers)
+    drafted = sum(answer.timings.get("draft_n_accepted", 0) for answer in answers)
+    return Result(generated / seconds, f"{prompts} in, {cached} cached, {generated} out, {drafted} from drafts")
 
 
 async def together(requests: Iterable[Awaitable[Answer]]) -> Result:

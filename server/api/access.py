@@ -4,10 +4,10 @@ import hashlib
 import hmac
 import ipaddress
 from collections.abc import Iterable
-from pathlib import Path
 
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.table import Settings
+from slotwise.server.text_files import read_text_file
 
 Headers = dict[bytes, bytes]
 
@@ -43,11 +43,7 @@ class Keys:
 
 
 def _read_keys(path: str) -> Iterable[str]:
-    try:
-        data = Path(path).read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise StartupError(f"--api-key-file {path}: {getattr(error, 'strerror', 'it is not text')}") from None
+    text = read_text_file(path, "--api-key-file")
     keys = [key for line in text.splitlines() if (key := line.strip()) and not key.startswith("#")]
     if not keys:  # or the server would be open while its operator thinks it locked
         raise StartupError(f"--api-key-file {path}: it holds no key")

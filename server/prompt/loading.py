@@ -9,6 +9,7 @@ from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.prompt.template import CHATML, ChatTemplate, Defaults
 from slotwise.server.prompt.tokenizer import PromptTokenizer
+from slotwise.server.text_files import read_text_file
 from slotwise.slots.llama import builtin_templates
 from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import EngineError
@@ -47,10 +48,7 @@ def _chosen_source(settings: Settings) -> str | None:
     if source and path:
         raise StartupError("give --chat-template or --chat-template-file, not both")
     if path:
-        try:
-            source = path.read_text(encoding="utf-8")
-        except (OSError, UnicodeDecodeError) as error:
-            raise StartupError(f"cannot read the chat template {path}: {getattr(error, 'strerror', error)}") from None
+        source = read_text_file(path, "--chat-template-file")
     if source is None or "{{" in source or "{%" in source or not (source or path):
         return source
     if source.strip() not in (names := builtin_templates.names()):

@@ -2,21 +2,15 @@
 
 from dataclasses import replace
 
-from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.prompt.conversation import Conversation, Message
+from slotwise.server.text_files import read_text_file
 
 
 def read_system_prompt(settings: Settings) -> str:
     if not settings.system_prompt_file:
         return settings.system_prompt or ""
-    try:
-        data = settings.system_prompt_file.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8 text")
-        raise StartupError(f"--system-prompt-file {settings.system_prompt_file}: {reason}") from None
-    return text.replace("\r\n", "\n").rstrip("\n")
+    return read_text_file(settings.system_prompt_file, "--system-prompt-file").rstrip("\n")
 
 
 def with_system_prompt(conversation: Conversation, text: str) -> Conversation:

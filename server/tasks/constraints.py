@@ -13,6 +13,7 @@ from slotwise.server.prompt.plan import ReasoningTags, ReplyPlan
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.gbnf import gbnf_to_lark
 from slotwise.server.tasks.options import Options
+from slotwise.server.text_files import read_text_file
 from slotwise.slots.llama.grammar import Compiler, GrammarError
 from slotwise.slots.llama.grammar_guide import Grammar, Guide, Thinking
 from slotwise.slots.llama.grammar_speller import Speller
@@ -119,13 +120,13 @@ class Constraints:
 def _from_flags(runtime: Runtime) -> tuple[dict[str, Any] | None, str]:
     settings = runtime.settings
     schema, grammar = settings.json_schema, settings.grammar or ""
-    try:
-        if settings.json_schema_file:
-            schema = json.loads(settings.json_schema_file.read_text("utf-8"))
-        if settings.grammar_file:
-            grammar = settings.grammar_file.read_text("utf-8")
-    except (OSError, ValueError) as error:
-        raise StartupError(f"cannot read --json-schema-file or --grammar-file: {error}") from None
+    if settings.json_schema_file:
+        try:
+            schema = json.loads(read_text_file(settings.json_schema_file, "--json-schema-file"))
+        except (ValueError, RecursionError) as error:
+            raise StartupError(f"--json-schema-file {settings.json_schema_file}: {error}") from None
+    if settings.grammar_file:
+        grammar = read_text_file(settings.grammar_file, "--grammar-file")
     if not isinstance(schema, dict | None):
         raise StartupError("--json-schema-file: expected a JSON object")
     if schema is not None and grammar:

@@ -194,6 +194,7 @@ def test_https_a_prefix_and_json_logs(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
+        (["--api-key", ""], "expected a key"),
         (["--api-key-file", "/dev/null"], "holds no key"),
         (["--ssl-key-file", __file__], "needs both"),
         (["--ssl-key-file", __file__, "--ssl-cert-file", __file__], "not a PEM key"),

@@ -7,11 +7,17 @@ from slotwise.server.flags.spec import comma_list, integer, option, switch
 # fmt: off
 
 
+def _keys(text: str) -> tuple[str, ...]:
+    if not comma_list(text):  # an unset shell variable must not leave the server open
+        raise ValueError("expected a key")
+    return comma_list(text)
+
+
 @dataclass(frozen=True)
 class AccessFlags:
     """Access and load"""
 
-    api_keys: tuple[str, ...] = option("--api-key KEYS", comma_list, (),
+    api_keys: tuple[str, ...] = option("--api-key KEYS", _keys, (),
         "keys that clients must send, separated by commas", "$LLAMA_API_KEY", adds=True)
     api_key_file: str = option("--api-key-file FILE", str, "",
         "a file with one key on each line; # starts a comment line", "API_KEY_FILE")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from slotwise.server.flags.spec import integer, on_off_auto, one_of, option, switch
 
 # fmt: off
-_cache_type = one_of("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
+cache_type = one_of("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class EngineFlags:
     batch_size: int = option("-b --batch-size N", integer(1), 2048, "most tokens in a step", "BATCH")
     ubatch_size: int = option("-ub --ubatch-size N", integer(1), 512, "most tokens in one pass", "UBATCH")
     flash_attn: str = option("-fa --flash-attn MODE", on_off_auto, "auto", "on, off or auto", "FLASH_ATTN", bare="on")
-    cache_type_k: str = option("-ctk --cache-type-k TYPE", _cache_type, "f16",
+    cache_type_k: str = option("-ctk --cache-type-k TYPE", cache_type, "f16",
         "type of cached keys: f32, f16, bf16, f8_e4m3, q8_0, q4_0, q4_1, iq4_nl, q5_0 or q5_1", "CACHE_TYPE_K")
-    cache_type_v: str = option("-ctv --cache-type-v TYPE", _cache_type, "f16",
+    cache_type_v: str = option("-ctv --cache-type-v TYPE", cache_type, "f16",
         "type of cached values, as for keys", "CACHE_TYPE_V")
     warmup: bool = switch("--warmup | --no-warmup", True, "run the model once before serving")
     window_limit: int = option("--kv-unified-per-slot N", integer(0, 2**22), 0,

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from slotwise.server.flags.sections.devices import gpu_layers
+from slotwise.server.flags.sections.engine import cache_type
 from slotwise.server.flags.spec import comma_list, integer, one_of, option, switch
 
 # fmt: off
 _type = one_of("none", "draft-simple", "draft-eagle3", "draft-mtp", "draft-dflash", "draft-dspark", "draft-dflash2",
     "draft-lilicorr", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
-_cache_type = one_of("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class SpeculationFlags:
     draft_repo: str = option("-hfd -hfrd --hf-repo-draft --spec-draft-hf REPO[:QUANT]", str, "",
         "the same from Hugging Face", "SPEC_DRAFT_HF_REPO")
     draft_gpu_layers: int = option("-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl N",
-        lambda text: {"auto": -1, "all": -2}.get(text) or integer(-2)(text), -1,
+        gpu_layers, -1,
         "the draft model's layers on the GPU", "N_GPU_LAYERS_DRAFT")
-    draft_cache_type_k: str = option("-ctkd --cache-type-k-draft --spec-draft-type-k TYPE", _cache_type, "f16",
+    draft_cache_type_k: str = option("-ctkd --cache-type-k-draft --spec-draft-type-k TYPE", cache_type, "f16",
         "type of the draft model's cached keys", "SPEC_DRAFT_CACHE_TYPE_K")
-    draft_cache_type_v: str = option("-ctvd --cache-type-v-draft --spec-draft-type-v TYPE", _cache_type, "f16",
+    draft_cache_type_v: str = option("-ctvd --cache-type-v-draft --spec-draft-type-v TYPE", cache_type, "f16",
         "type of the draft model's cached values", "SPEC_DRAFT_CACHE_TYPE_V")

@@ -101,3 +101,8 @@ def test_a_begun_reply_continues_where_it_broke_off(shipped, name, begun, ending
     conversation = Conversation([*HELLO.messages, begun], continues=True)
     assert shipped(name).render(conversation).endswith(ending)
     assert split(plan_for(shipped(name), conversation), " so")[:2] == (("so", "") if thinking else ("", " so"))
+
+
+def test_replies_can_be_left_unparsed(shipped):
+    template = load(shipped(QWEN3).source, defaults=Defaults(parse_replies=False))
+    assert split(plan_for(template, HELLO), REPLY) == ("", REPLY, [])
