@@ -16,6 +16,7 @@ DEFAULT_PAUSE = 0.25
 STRIDE = 0.07  # seconds of decoding between two returns to the loop
 _MOST_REPEATS = 7
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
+_WORTH_PADDING = 1.1
 _FEW_STREAMS = 4
 _WORTH_TAKING_TURNS = 1.1
 _REMEASURE_EVERY = 16  # steps, or the curve would never learn that a batch has become the quicker
@@ -26,7 +27,7 @@ def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int]) -> Shape:
     rows = outputs = 0
     attention = 0.0
     for (slot, span), extra in zip(chosen, drafted, strict=True):
-        length = len(span.content) + extra
+        length = len(span.content) + extra + span.padding
         rows += length
         attention += length * (len(slot.sequence.cache) + length / 2)
         outputs += len(span.probes) + (span.sampler is not None) + extra
@@ -45,6 +46,7 @@ class Batcher:
         kinds = {"ngram-map-k4v": policy.drafting.ngrams, "draft-simple": policy.drafting.model}
         possible = self.limits.rewinds and not policy.deterministic
         self.draft_types = [name for name, wanted in kinds.items() if wanted and possible]
+        self._pads = possible and self.limits.caches
         self._pool = pool
         self._pause = policy.stream_pause
         self._curve = curve
@@ -75,6 +77,8 @@ class Batcher:
             if not any(span.extra_cells for _, span in chosen):
                 del chosen[self._quickest_share(shape, len(chosen)) :]
                 self._add_repeats(chosen, shape, spare_cells // len(chosen))
+        elif chosen and self._pads:
+            self._pad(chosen, min(budget, self._pool.room - sum(slot.pending for slot in running)))
         for slot, span in chosen:
             slot.passed_over = 0
             self._pool.grow(slot.sequence, len(span.content) + span.extra_cells)
@@ -97,9 +101,20 @@ class Batcher:
         seconds = self._curve.predict(rows, rows * (context + rows / 2), np.full(len(rows), len(running)))
         fitting = int(rows[seconds <= (self._pause or DEFAULT_PAUSE)].max(initial=0))
         if fitting >= TILE or self._pause is None:
-            # Part of a tile costs as much attention as the whole, and less than one costs more.
+            # Less than a tile costs more than a whole one, once there is some context.
             fitting = TILE * max(fitting // TILE, (streaming + TILE // 2) // TILE + 1 if streaming > TILE // 2 else 1)
         return min(self.limits.batch, max(fitting, streaming + 1))
+
+    def _pad(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> None:
+        """Deep in a context, a few dozen rows cost twice what a whole tile does."""
+        slot, span = chosen[-1]
+        plain = shape_of(chosen, [0] * len(chosen))
+        missing = TILE - plain.rows
+        room = self.limits.window - len(slot.sequence.cache) - len(span.content)
+        if 0 < missing <= min(spare_rows, room) and not any(s.embed or s.marks or s.content.media for _, s in chosen):
+            span.padding = missing
+            if _WORTH_PADDING * self._curve.seconds(shape_of(chosen, [0] * len(chosen))) > self._curve.seconds(plain):
+                span.padding = 0
 
     def _add_repeats(self, chosen: list[tuple[Slot, Span]], shape: Shape, spare_cells: int) -> None:
         """Let quick steps run several at a time, for no longer than a reader would notice."""

@@ -87,13 +87,14 @@ class Span:
     encoded: object = None  # what the backend made of a media span
     draft: Sequence[int] = ()  # computed after the content, and kept for as long as the sampler agrees with it
     model_draft: ModelDraft | None = None
+    padding: int = 0  # rows of filler after the content, which reach a quicker kernel and are then dropped
     repeats: int = 0  # further decodes, each of the token just sampled; the same for every span of a plan
     end_tokens: frozenset[int] = frozenset()  # these end the repeats
 
     @property
     def extra_cells(self) -> int:
         """Booked beyond the content, and given back if they go unused."""
-        return self.model_draft.count if self.model_draft else len(self.draft) + self.repeats
+        return self.model_draft.count if self.model_draft else len(self.draft) + self.padding + self.repeats
 
 
 @dataclass(slots=True)

@@ -185,7 +185,7 @@ class FakeBackend:
         seen = []
         draft = [1] * span.model_draft.count if span.model_draft else span.draft
         computed = span.content.copy()
-        computed.tokens.extend(draft)
+        computed.tokens.extend([*draft, *[0] * span.padding])
         for content, position in layout(computed, span.position):
             seen.append(fingerprint([*self.visible(span.sequence), (content, position)]))
             cells.append(Cell(content, position, seen[-1], {span.sequence}))

@@ -77,6 +77,15 @@ async def test_quick_steps_run_several_at_a_time_until_someone_arrives(rig, monk
     assert (server.backend.computed - before, usage.generated_tokens <= 6) == (1, True)
 
 
+async def test_a_part_of_a_tile_is_padded_only_deep_in_a_context(rig):
+    server = rig(**LARGE | {"window": 4096})
+    server.scheduler.curve.observe = lambda *_: None  # its first guess has the engine's shape
+    for prompt, padding in (([1] * 40, 0), ([2] * 3900, 0), ([2] * 3900 + [3] * 50, 14)):
+        await server.finish(generation(prompt, 1))
+        assert [plan for plan in server.backend.plans if plan.spans][-1].spans[0].padding == padding
+    assert max(len(sequence.cells) for sequence in server.scheduler.pool.sequences()) == 3950
+
+
 async def test_a_short_prompt_overtakes_a_long_one(rig):
     server = rig(**LARGE | {"batch": 64})
     long = asyncio.create_task(server.finish(generation([8] * 1500, 1)))
