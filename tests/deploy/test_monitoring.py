@@ -61,6 +61,7 @@ def prometheus(fleet, tmp_path_factory):
     finder = [sys.executable, ROOT / "scripts" / "prometheus.py"]
     program = subprocess.run(finder, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
     command = [program, f"--config.file={configuration(fleet, folder)}", f"--web.listen-address=127.0.0.1:{port}"]
+    command.append(f"--storage.tsdb.path={folder / 'data'}")
     with Program(command, port, "/-/ready", folder / "log") as running:
         work(fleet)
         eventually(lambda: running.ready() and evaluate(running, "sum(up)") == [3])
