@@ -6,12 +6,12 @@ from typing import Any
 from slotwise.server.prompt.schemas import enforceable
 
 # One spelling for each separator lets the sampler feed it without asking the model.
-_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+SPACED = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # An answer has no template's habits to follow, and without the spaces it takes a quarter fewer tokens.
-COMPACT = _LAYOUT | {"item_separator": ",", "key_separator": ":"}
+COMPACT = SPACED | {"item_separator": ",", "key_separator": ":"}
 
 
-def json_rule(schema: dict[str, Any], layout: dict[str, Any] = _LAYOUT) -> str:
+def json_rule(schema: dict[str, Any], layout: dict[str, Any] = SPACED) -> str:
     """The body of a rule for JSON under a schema."""
     return "%json " + json.dumps({**enforceable(schema), "x-guidance": layout})
 

@@ -10,7 +10,7 @@ from slotwise.server.prompt.formats.calls import NAME, CallFormat, following_pat
 from slotwise.server.prompt.formats.channels import Channels
 from slotwise.server.prompt.formats.rules import SPACE, Rules, escape, without
 from slotwise.server.prompt.formats.schemas import Schema, arguments_schema, standalone
-from slotwise.server.prompt.lark import COMPACT, json_rule
+from slotwise.server.prompt.lark import COMPACT, SPACED, json_rule
 from slotwise.server.prompt.splitter import ReplySplitter
 
 _TOOL_NAME = re.compile(r"""[^\s\x00-\x1f"'<>()\[\]{}\\]{1,128}""")
@@ -77,7 +77,7 @@ class ReplyGrammar:
         if not tools:
             return self._rules.text(self._answer_rule(schema))
         if self._calls.firsts[0].startswith("{"):  # the lexer could not tell such a call from the answer
-            return self._rules.text(self._answer_rule(self._with_bare_calls(schema, tools)))
+            return self._rules.text(self._answer_rule(self._with_bare_calls(schema, tools), SPACED))
         return self._rules.text(f"{self._answer_rule(schema)} | {self._call_rule(tools, self._call_lead())}")
 
     def _with_bare_calls(self, schema: Schema, tools: dict[str, Schema]) -> Schema:
@@ -95,9 +95,9 @@ class ReplyGrammar:
         empty_answer = escape(self._channels.answer + self._channels.end_answer)
         return self._lead + (f"({empty_answer}{escape(self._channels.restart)})?" if self._channels.end_answer else "")
 
-    def _answer_rule(self, schema: Schema) -> str:
+    def _answer_rule(self, schema: Schema, layout: Schema = COMPACT) -> str:
         channels, rules = self._channels, self._rules
-        answer = rules.rule(json_rule(schema, COMPACT))
+        answer = rules.rule(json_rule(schema, layout))
         if channels.answer:
             answer = f"{rules.terminal(f'/{self._lead}{escape(channels.answer)}/')} {answer}"
         elif self._lead:

@@ -49,7 +49,9 @@ class Terminal:
 
     def __init__(self, *arguments):
         self.keyboard, screen = pty.openpty()
-        login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+        # A test run that was started in the background would pass on its deafness to Ctrl-C.
+        login = "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); os.login_tty(0); "
+        login += "os.execv(sys.argv[1], sys.argv[1:])"
         command = [sys.executable, "-c", login, COMMAND, *map(str, arguments)]
         self.process = subprocess.Popen(command, stdin=screen, env=ENVIRONMENT | {"TERM": "dumb"})
         self._screen, self._unread = screen, ""
