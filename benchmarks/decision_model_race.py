@@ -3,10 +3,8 @@
 The answers mean nothing, but the work is that of a real one: 16 questions on a state of 700 tokens.
 """
 
-import argparse
 import asyncio
 import shlex
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,9 +14,8 @@ from statistics import median
 import gguf
 
 from benchmarks import prose
+from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant, Json
-from slotwise.server.machine import usable_cores
-from slotwise.server.models.locate import ModelSource, locate
 
 QUESTIONS, STATE_TOKENS = 16, 700
 TEMPLATE = (
@@ -86,15 +83,9 @@ async def race(servers: list[Contestant], rounds: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", required=True, help="the other server's command, with any flags of its own")
-    parser.add_argument("--ours", default=str(Path(sys.executable).with_name("slotwise")), help="likewise")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a path or a repository")
-    parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = race_parser(__doc__)
     arguments = parser.parse_args()
-    is_path = Path(arguments.model).exists()
-    source = locate(ModelSource(path=arguments.model) if is_path else ModelSource(repo=arguments.model)).path
+    source = model_file(arguments.model)
     print(f"{source.name}, {arguments.threads} threads, {arguments.rounds} rounds; pairs are ours / the peer's\n")
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "openjev.gguf")

@@ -6,29 +6,21 @@ Both stay up, and take turns at going first. A round gives both the same new tex
 import argparse
 import asyncio
 import shlex
-import sys
 import time
-from pathlib import Path
 from random import Random
 from statistics import median
 
 import numpy as np
 
+from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant
 from benchmarks.prose import sentence
-from slotwise.server.machine import usable_cores
-from slotwise.server.models.locate import ModelSource, locate
 
 LEAST_AGREEMENT = 0.999  # cosine between the two servers' vectors
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", required=True, nargs="+", help="other servers' commands, with any flags of their own")
-    parser.add_argument("--ours", default=str(Path(sys.executable).with_name("slotwise")), help="likewise")
-    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a path or a repository")
-    parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--rounds", type=int, default=9)
+    parser = race_parser(__doc__, "sentence-transformers/all-MiniLM-L6-v2", rounds=9, peers=True)
     parser.add_argument("--texts", type=int, default=256)
     return parser.parse_args()
 
@@ -52,8 +44,7 @@ async def run_rounds(servers: list[Contestant], rounds: int, count: int) -> list
 
 def main() -> None:
     arguments = parse_arguments()
-    is_path = Path(arguments.model).exists()
-    model = locate(ModelSource(path=arguments.model) if is_path else ModelSource(repo=arguments.model)).path
+    model = model_file(arguments.model)
     flags = ["-m", str(model), "-t", str(arguments.threads), "--embeddings"]
     print(f"{arguments.texts} texts, {arguments.threads} threads; pairs are ours / the peer's\n")
     print("| Peer | Median ratio (range) | Median texts/s | Peak MB |\n|---|---|---|---|")

@@ -6,30 +6,22 @@ Both stay up for a whole workload, and take turns at going first. A round gives 
 import argparse
 import asyncio
 import shlex
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from random import Random
 from statistics import median
 
 from benchmarks import decision_workloads, schema_workloads
+from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant
 from benchmarks.workloads import WORKLOADS, Result, Workload, user
-from slotwise.server.machine import usable_cores
-from slotwise.server.models.locate import ModelSource, locate
 
 EVERY_WORKLOAD = [*WORKLOADS, *schema_workloads.WORKLOADS, *decision_workloads.WORKLOADS]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", required=True, help="the other server's command, with any flags of its own")
-    parser.add_argument("--ours", default=str(Path(sys.executable).with_name("slotwise")), help="likewise")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a path or a repository")
-    parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = race_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=[workload.name for workload in EVERY_WORKLOAD])
     parser.add_argument("--tuned", action="store_true", help="also race the peer with the best flags known for it")
     return parser.parse_args()
@@ -64,8 +56,7 @@ def rows(workload: Workload, results: list[list[Result]], memory: list[int]) -> 
 
 def main() -> None:
     arguments = parse_arguments()
-    is_path = Path(arguments.model).exists()
-    model = locate(ModelSource(path=arguments.model) if is_path else ModelSource(repo=arguments.model)).path
+    model = model_file(arguments.model)
     print(
         f"{arguments.model}, {arguments.threads} threads, {arguments.rounds} rounds. Lists are ours / peer / tuned.\n"
     )

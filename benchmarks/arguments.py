@@ -1,0 +1,27 @@
+"""The command line that every race shares."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from slotwise.server.machine import usable_cores
+from slotwise.server.models.locate import ModelSource, locate
+
+
+def race_parser(
+    description: str | None, model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", rounds: int = 5, peers: bool = False
+) -> argparse.ArgumentParser:
+    """With `peers`, --peer takes several commands."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--peer", required=True, nargs="+" if peers else None, help="another server's command, with flags of its own"
+    )
+    parser.add_argument("--ours", default=str(Path(sys.executable).with_name("slotwise")), help="likewise")
+    parser.add_argument("--model", default=model, help="a path or a repository")
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=rounds)
+    return parser
+
+
+def model_file(name: str) -> Path:
+    return locate(ModelSource(path=name) if Path(name).exists() else ModelSource(repo=name)).path
