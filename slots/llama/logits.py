@@ -18,11 +18,11 @@ def contenders(logits: Floats, count: int) -> NDArray[np.intp]:
     if count >= len(logits):
         return np.flatnonzero(logits >= LOWEST)
     if 2 * count <= _GROUPS <= len(logits):
-        peaks = logits[: len(logits) // _GROUPS * _GROUPS].reshape(-1, _GROUPS).max(axis=0)
+        peaks = np.maximum.reduce(logits[: len(logits) // _GROUPS * _GROUPS].reshape(-1, _GROUPS))
     else:
         peaks = logits.copy()
     peaks.partition(-count)
-    return np.flatnonzero(logits >= max(peaks[-count], LOWEST))
+    return (logits >= max(peaks.item(-count), LOWEST)).nonzero()[0]
 
 
 def read(logits: Floats, tokens: tuple[int, ...], top: int) -> Reading:

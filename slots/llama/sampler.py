@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slotwise.slots.llama import logits as rows
+from slotwise.slots.llama.candidates import Candidates
 from slotwise.slots.llama.chain import active_stages, build_chain
 from slotwise.slots.llama.grammar_guide import Guide
 from slotwise.slots.llama.native import lib, quick
@@ -19,20 +20,10 @@ from slotwise.slots.llama.vocabulary import Vocabulary
 from slotwise.slots.request import Floats, Pick, Reading, SamplingError
 from slotwise.slots.sampling import Sampling
 
-_CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _RANDOM_SEED = 2**32 - 1
+_USUAL_CANDIDATES = 128
+_FEW_BANS = 64
 
-
-class _Candidates(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("size", ctypes.c_size_t),
-        ("selected", ctypes.c_int64),
-        ("sorted", ctypes.c_bool),
-    )
-
-
-_apply = quick("llama_sampler_apply", None, ctypes.c_void_p, ctypes.POINTER(_Candidates))
 _accept = quick("llama_sampler_accept", None, ctypes.c_void_p, ctypes.c_int32)
 
 
@@ -57,7 +48,8 @@ class ChainSampler:
         seed = settings.seed % 2**32
         chain = build_chain(settings, vocabulary, secrets.randbits(31) if seed == _RANDOM_SEED else seed)
         weakref.finalize(self, lib.llama_sampler_free, chain).atexit = False
-        self._chain = ctypes.cast(chain, ctypes.c_void_p)
+        self._chain = ctypes.cast(chain, ctypes.c_void_p).value or 0
+        self._candidates = Candidates(_USUAL_CANDIDATES)
         self._logprobs = logprobs
         self._after_sampling = after_sampling
         self._bias = _bias(settings, vocabulary)
@@ -72,6 +64,10 @@ class ChainSampler:
         # Penalties touch only recent tokens, so top-k after them can be decided from few candidates.
         first_filter = next((stage for stage in stages if stage not in memory), None)
         self._top_k = settings.top_k if first_filter == "top_k" else 0
+        # A few bans, as ignore_eos makes, are struck from the shortlist, which saves a copy of the whole row.
+        self._bans: frozenset[int] = frozenset()
+        if self._bias and len(self._bias[0]) <= _FEW_BANS and np.all(self._bias[1] == -np.inf):
+            self._bans = frozenset(self._bias[0].tolist())
         for token in prompt[max(0, len(prompt) - (self._recent.maxlen or 0)) :]:
             if token >= 0:
                 self._note(token)
@@ -79,7 +75,7 @@ class ChainSampler:
     def sample(self, logits: Floats) -> list[Pick]:
         """The next token, and then those that the guide leaves no choice about."""
         if self._guide is None:
-            pick = self._draw(logits, self._biased(logits))
+            pick = self._draw(logits, logits if self._bans and self._top_k else self._biased(logits))
             self._note(pick.token)
             return [pick]
         if not self._started:
@@ -120,27 +116,29 @@ class ChainSampler:
         if len(ids) == 0:
             those = "all that the schema or grammar allows" if self._guide else "them all"
             raise SamplingError(f"no token is left to choose: logit_bias or ignore_eos bans {those}")
-        table = np.zeros(len(ids), _CANDIDATE)
-        table["id"], table["logit"] = ids, allowed[ids]
-        candidates = _Candidates(table.ctypes.data, len(ids), -1, False)
-        _apply(self._chain, candidates)
-        if not 0 <= candidates.selected < len(table):
+        candidates = self._candidates if len(ids) <= self._candidates.capacity else Candidates(len(ids))
+        token = candidates.choose(self._chain, ids, allowed[ids])
+        if token is None:
             raise SamplingError("the sampler settings left no token to choose")
-        token = int(table["id"][candidates.selected])
         if self._logprobs is None:
             return Pick(token)
         if self._after_sampling:
-            return Pick(token, _survivors(table[: candidates.size], candidates.selected, self._logprobs))
+            chosen, likeliest = candidates.survivors(self._logprobs)
+            return Pick(token, Reading([math.log(max(chosen, 1e-45))], [(t, math.log(p)) for t, p in likeliest]))
         return Pick(token, rows.read(logits, (token,), self._logprobs))
 
     def _shortlist(self, logits: Floats) -> NDArray[np.intp]:
         if not self._top_k:
             return np.flatnonzero(logits > -np.inf)
-        if not self._recent:
-            return rows.contenders(logits, self._top_k)
-        recent = np.unique(np.array(self._recent, np.intp))
-        ids = np.union1d(rows.contenders(logits, self._top_k + len(recent)), recent)
-        return ids[logits[ids] > -np.inf]
+        if self._recent:
+            recent = np.unique(np.array(self._recent, np.intp))
+            ids = np.union1d(rows.contenders(logits, self._top_k + len(self._bans) + len(recent)), recent)
+            ids = ids[logits[ids] > -np.inf]
+        else:
+            ids = rows.contenders(logits, self._top_k + len(self._bans))
+        if self._bans and not self._bans.isdisjoint(listed := ids.tolist()):
+            return ids[[token not in self._bans for token in listed]]
+        return ids
 
     def _note(self, token: int) -> None:
         self._recent.append(token)
@@ -158,10 +156,3 @@ def _bias(settings: Sampling, vocabulary: Vocabulary) -> tuple[NDArray[np.intp],
     for token in [*vocabulary.suppressed, *(vocabulary.end_tokens if settings.ignore_eos else ())]:
         totals[token] = -math.inf
     return (np.array(list(totals), np.intp), np.array(list(totals.values()), np.float32)) if totals else None
-
-
-def _survivors(table: NDArray[np.void], selected: int, top: int) -> Reading:
-    """The probabilities that the chain drew from."""
-    likeliest = table[np.argsort(-table["p"], kind="stable")[:top]]
-    ranked = [(int(token), math.log(p)) for token, _, p in likeliest.tolist() if p > 0]
-    return Reading([math.log(max(float(table["p"][selected]), 1e-45))], ranked)

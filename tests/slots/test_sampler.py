@@ -35,3 +35,20 @@ def test_the_shortlist_changes_no_choice(vocabulary, settings):
     chosen = [short.sample(row) for row in rows]
     assert chosen == [whole.sample(row) for row in rows]
     assert len({picks[0].token for picks in chosen}) > 1
+
+
+@pytest.mark.parametrize("banned", [1, 64, 65])
+@pytest.mark.parametrize("settings", [{}, {"repeat_penalty": 1.5}, {"top_k": 0, "temperature": 0.1}])
+def test_banning_the_likeliest_tokens_is_the_same_as_their_absence(vocabulary, banned, settings):
+    row = np.random.default_rng(1).normal(size=vocabulary.size).astype(np.float32)
+    likeliest = np.argsort(-row)[:banned].tolist()
+    without = row.copy()
+    without[likeliest] = -np.inf
+    row.flags.writeable = False
+
+    def draws(logits, bans):
+        sampling = Sampling(seed=3, logit_bias=tuple((token, -np.inf) for token in bans), **settings)
+        sampler = ChainSampler(sampling, vocabulary, likeliest[:2], 512, logprobs=50, after_sampling=True)
+        return [sampler.sample(logits) for _ in range(20)]
+
+    assert draws(row, likeliest) == draws(without, [])
