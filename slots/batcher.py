@@ -13,8 +13,8 @@ from slotwise.slots.slot import Slot
 from slotwise.slots.step import Span
 
 DEFAULT_PAUSE = 0.25
-STRIDE = 0.07  # seconds of decoding between two returns to the loop
-_MOST_REPEATS = 7
+STRIDE = 0.1  # seconds of decoding between two returns to the loop
+_MOST_REPEATS = 11
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
 _WORTH_PADDING = 1.1
 _FEW_STREAMS = 4
@@ -23,10 +23,10 @@ _REMEASURE_EVERY = 16  # steps, or the curve would never learn that a batch has 
 _FORCED_RUN = 32  # a reply with more than this pending is being recomputed, and counts as a prompt
 
 
-def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int]) -> Shape:
+def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int] | None = None) -> Shape:
     rows = outputs = 0
     attention = 0.0
-    for (slot, span), extra in zip(chosen, drafted, strict=True):
+    for (slot, span), extra in zip(chosen, drafted or [0] * len(chosen), strict=True):
         length = len(span.content) + extra + span.padding
         rows += length
         attention += length * (len(slot.sequence.cache) + length / 2)
@@ -68,9 +68,9 @@ class Batcher:
                 rows += len(span.content)
                 attended += len(slot.sequence.cache) + len(span.content)
                 chosen.append((slot, span))
+        spare_cells = self._pool.room - sum(slot.pending for slot in running)
         if chosen and all(_streams(slot) for slot in running):
-            shape = shape_of(chosen, [0] * len(chosen))
-            spare_cells = self._pool.room - sum(slot.pending for slot in running)
+            shape = shape_of(chosen)
             spare = min(budget, outputs, spare_cells)
             if self.draft_types:
                 self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare)
@@ -78,7 +78,7 @@ class Batcher:
                 del chosen[self._quickest_share(shape, len(chosen)) :]
                 self._add_repeats(chosen, shape, spare_cells // len(chosen))
         elif chosen and self._pads:
-            self._pad(chosen, min(budget, self._pool.room - sum(slot.pending for slot in running)))
+            self._pad(chosen, min(budget, spare_cells))
         for slot, span in chosen:
             slot.passed_over = 0
             self._pool.grow(slot.sequence, len(span.content) + span.extra_cells)
@@ -108,12 +108,12 @@ class Batcher:
     def _pad(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> None:
         """Deep in a context, a few dozen rows cost twice what a whole tile does."""
         slot, span = chosen[-1]
-        plain = shape_of(chosen, [0] * len(chosen))
+        plain = shape_of(chosen)
         missing = TILE - plain.rows
         room = self.limits.window - len(slot.sequence.cache) - len(span.content)
         if 0 < missing <= min(spare_rows, room) and not any(s.embed or s.marks or s.content.media for _, s in chosen):
             span.padding = missing
-            if _WORTH_PADDING * self._curve.seconds(shape_of(chosen, [0] * len(chosen))) > self._curve.seconds(plain):
+            if _WORTH_PADDING * self._curve.seconds(shape_of(chosen)) > self._curve.seconds(plain):
                 span.padding = 0
 
     def _add_repeats(self, chosen: list[tuple[Slot, Span]], shape: Shape, spare_cells: int) -> None:

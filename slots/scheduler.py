@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import threading
 import time
 from bisect import insort
 from collections.abc import Sequence
@@ -133,7 +134,7 @@ class Scheduler:
         self._plan = plan = StepPlan(self.pool.operations, [span for _, span in chosen], self.batcher.adapters)
         self.pool.operations = []
         try:
-            result = await asyncio.get_running_loop().run_in_executor(engine, self._backend.run, plan)
+            result = await self._start(engine, plan)
         except StepError as error:
             log.error("a step failed, and with it %d requests: %s", len(chosen), error)
             self.totals.failed_steps += 1
@@ -144,6 +145,19 @@ class Scheduler:
             self._measure(chosen, result)
             self._commit(chosen, result)
         self.transfers.settle(plan.operations)
+
+    def _start(self, engine: ThreadPoolExecutor, plan: StepPlan) -> asyncio.Future[StepResult]:
+        """Return only once the engine thread has the GIL, or it would wait for every stream's writer."""
+        taken = threading.Lock()
+        taken.acquire()
+
+        def run() -> StepResult:
+            taken.release()
+            return self._backend.run(plan)
+
+        result = asyncio.get_running_loop().run_in_executor(engine, run)
+        taken.acquire()
+        return result
 
     async def _rest(self) -> None:
         if not (self._policy.archive_when_idle and self.transfers.worth_archiving()):
