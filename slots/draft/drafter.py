@@ -1,8 +1,9 @@
 """Adds to a step the drafts that are expected to pay for their rows."""
 
+from bisect import bisect_left
 from collections.abc import Hashable
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from slotwise.slots.cost import TILE, CostCurve, Shape
 from slotwise.slots.draft.ngrams import Belief, Corpus, Guesser, first_beliefs
 from slotwise.slots.job import Job
 from slotwise.slots.policy import Drafting
+from slotwise.slots.request import Generate
 from slotwise.slots.step import ModelDraft, Span, SpanResult
 
 _LEAST_CHANCE = 0.12  # no row is cheap enough for a guess less likely than this
@@ -33,6 +35,17 @@ class _Offer:
 def _may_draft(span: Span) -> bool:
     """Text that a grammar forces ends a draft, and where it has just done so it usually does again."""
     return span.sampler is not None and len(span.content) == 1
+
+
+def _before_the_end(tokens: list[int], goal: Generate) -> list[int]:
+    """The token that ends a reply needs no row, and nor does any after it."""
+    tokens = list(takewhile(lambda token: token not in goal.end_tokens, tokens))
+    if not (goal.stop and tokens):
+        return tokens
+    pieces = [goal.pieces[token] for token in tokens]
+    text, stops = b"".join(pieces), [stop.encode() for stop in goal.stop if stop]
+    end = min((text.index(stop) + len(stop) for stop in stops if stop in text), default=len(text) + 1)
+    return tokens[: bisect_left(list(accumulate(map(len, pieces))), end)]
 
 
 class Drafter:
@@ -70,7 +83,7 @@ class Drafter:
             length = settings.length if settings.ngram_length is None else settings.ngram_length
             count, least = (TILE - 1, _LEAST_CHANCE) if length is None else (length, 0.0)
             tokens, chances = self._guesser(job).guesses(min(count, longest), least)
-            if tokens := list(takewhile(lambda token: token not in goal.end_tokens, tokens)):
+            if tokens := _before_the_end(tokens, goal):
                 offer = _Offer(span, job, chances[: len(tokens)], tokens, length is not None)
         if settings.model and longest > 0 and not job.tokens.media:
             if job not in self._model_beliefs:

@@ -9,8 +9,8 @@ _SIZES = (8, 4, 2)  # n-grams looked up, longest first
 _COPYING = 5
 _INDEXED_AT_ONCE = 1024  # so that a long prompt never delays a step
 # Matches are trusted by their length. These are the classes, and what each is believed at first.
-_MATCH_CLASSES = (3, 4, 6, 9, 16, 32)
-_FIRST_BELIEF = (0.2, 0.3, 0.4, 0.55, 0.75, 0.9, 0.96)
+_MATCH_CLASSES = (3, 4, 6, 9, 16, 32, 64)
+_FIRST_BELIEF = (0.2, 0.3, 0.4, 0.55, 0.75, 0.92, 0.97, 0.985)
 
 
 class Corpus:

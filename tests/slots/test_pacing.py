@@ -102,6 +102,15 @@ async def test_copying_is_drafted_and_takes_few_steps(rig):
     assert (usage.accepted_drafts > 170, server.scheduler.totals.steps < 30) == (True, True)
 
 
+@pytest.mark.parametrize("stop", ["<150>", "9><150><15", "50>"])
+async def test_no_row_is_drafted_beyond_a_stop_string(rig, stop):
+    server = rig(Policy(), **LARGE)
+    request = scripted(range(100, 300), list(range(100, 300)))
+    pieces = [b"<%d>" % token for token in range(1000)]
+    *_, usage = await server.finish(replace(request, goal=replace(request.goal, pieces=pieces, stop=(stop,))))
+    assert usage.drafted_tokens == usage.accepted_drafts > 30
+
+
 async def test_drafts_fade_out_when_they_are_wrong(rig):
     server = rig(Policy(), **LARGE)
     echoes = [token for start in range(0, 290, 3) for token in (*TEXT[start : start + 2], 500 + start)]
