@@ -1,12 +1,15 @@
 """Settings to the options that the engine takes."""
 
 import logging
-from dataclasses import fields
+from dataclasses import fields, replace
+from pathlib import Path
 
 from slotwise.server.flags.table import Settings
-from slotwise.server.machine import usable_cores
+from slotwise.server.machine import free_memory, usable_cores
+from slotwise.server.models.gguf_file import shard_names
 from slotwise.server.models.locate import ModelSource
 from slotwise.server.purpose import Purpose
+from slotwise.slots.llama import huge_pages
 from slotwise.slots.llama.context import ContextOptions, Rope, longest_window, pool_and_window
 from slotwise.slots.llama.model import Model, ModelOptions
 from slotwise.slots.llama.native import has_gpu
@@ -14,6 +17,7 @@ from slotwise.slots.llama.native import has_gpu
 log = logging.getLogger("slotwise")
 
 _DEFAULT_SLOTS = 4
+_COPIED_SHARE = 0.25  # of the free memory, that a private copy of the weights may take
 _EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
 _FEED_FORWARD = r"\.ffn_(up|down|gate)\."
 
@@ -47,6 +51,15 @@ def model_options(settings: Settings) -> ModelOptions:
         check_tensors=settings.check_tensors,
         numa=settings.numa,
     )
+
+
+def with_quickest_loading(options: ModelOptions, path: Path) -> ModelOptions:
+    """Where no flag says how to read the weights, and there is room, copy them: only a copy can have huge pages."""
+    if options.load_mode != "auto" or options.lazy_mode == "on" or options.numa or has_gpu():
+        return options
+    size = sum(path.with_name(name).stat().st_size for name in shard_names(path.name))
+    copies = huge_pages.offered() and huge_pages.LEAST_SIZE <= size <= _COPIED_SHARE * free_memory()
+    return replace(options, load_mode="none") if copies else options
 
 
 def _kept_in_ram(settings: Settings) -> list[str]:
@@ -91,6 +104,7 @@ def context_options(settings: Settings, purpose: Purpose) -> ContextOptions:
         offload_operations=settings.op_offload,
         expert_cache=settings.moe_cache_mib << 20,
         expert_cpu_share=settings.moe_cache_cpu_share,
+        tunes_kernels=purpose.generates and not settings.deterministic,
     )
 
 

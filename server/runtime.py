@@ -8,7 +8,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from slotwise.server.engine_options import context_options, model_options, model_source, warn_of_unmet
+from slotwise.server.engine_options import (
+    context_options,
+    model_options,
+    model_source,
+    warn_of_unmet,
+    with_quickest_loading,
+)
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.fingerprint import file_fingerprint
 from slotwise.server.fit.shrink import fitted
@@ -51,7 +57,7 @@ class Runtime:
         self.settings = settings = fitted(settings, local.path, projector_path(settings, local))
         self.name = settings.aliases[0] if settings.aliases else local.name
         try:
-            self.model = Model(local.path, model_options(settings))
+            self.model = Model(local.path, with_quickest_loading(model_options(settings), local.path))
             self.purpose = purpose_of(self.model, settings)
             options = context_options(settings, self.purpose)
             self.projector = load_projector(settings, local, self.model, options.batch_threads)

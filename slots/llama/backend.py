@@ -13,6 +13,7 @@ from slotwise.slots.llama import logits as rows
 from slotwise.slots.llama.batch import Batch
 from slotwise.slots.llama.context import ContextOptions, create_context, pooling_of
 from slotwise.slots.llama.draft_model import DraftModel
+from slotwise.slots.llama.kernels import KernelChoice, kernel_switch
 from slotwise.slots.llama.marks import decode_marked
 from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import has_gpu, lib, quick, take_error
@@ -42,6 +43,7 @@ log = logging.getLogger("slotwise")
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
 # In a step of uneven spans every row scans a mask as wide as all their sequences together, shared or not.
 _CPU_ATTENDED = 2560
+_REMEMBERED_ROWS = 256
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 _remove = quick("llama_memory_seq_rm", ctypes.c_bool, _pointer, _int, _int, _int)
 _copy = quick("llama_memory_seq_cp", None, _pointer, _int, _int, _int, _int)
@@ -64,7 +66,10 @@ class LlamaBackend:
         self.pooling = pooling_of(self._context)
         self._memory = lib.llama_get_memory(self._context)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
+        switch = kernel_switch(self._context) if options.tunes_kernels else None
+        self._kernels = KernelChoice(switch) if switch else None
         self._row_type = ctypes.c_float * model.vocabulary.size
+        self._rows: dict[int, Floats] = {}  # views of the engine's logits, by address
         self._adapters: tuple[float, ...] = ()
 
     def run(self, plan: StepPlan) -> StepResult:
@@ -108,6 +113,12 @@ class LlamaBackend:
         return starts
 
     def _decode_batch(self) -> None:
+        if self._kernels:
+            self._kernels.run(self._batch.native.n_tokens, self._compute)
+        else:
+            self._compute()
+
+    def _compute(self) -> None:
         self._check(lib.llama_decode(self._context, self._batch.native))
         if self._asynchronous:  # a GPU is still working, and reading logits holds the GIL
             lib.llama_synchronize(self._context)
@@ -184,7 +195,13 @@ class LlamaBackend:
         ]
 
     def _row(self, index: int) -> Floats:
-        return np.frombuffer(memoryview(self._row_type.from_address(_logits(self._context, index))), np.float32)
+        address = _logits(self._context, index)
+        row = self._rows.get(address)
+        if row is None:
+            if len(self._rows) >= _REMEMBERED_ROWS:
+                self._rows.clear()
+            row = self._rows[address] = np.frombuffer(memoryview(self._row_type.from_address(address)), np.float32)
+        return row
 
     def close(self) -> None:
         if self._draft:

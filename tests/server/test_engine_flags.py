@@ -124,6 +124,25 @@ def test_no_mmap_leaves_the_file_unmapped(tmp_path, flags, mapped):
 
 
 @pytest.mark.parametrize(
+    ("flags", "offered", "free", "mapped"),
+    [([], True, 1e9, False), ([], True, 5e8, True), ([], False, 1e9, True), (["--mmap"], True, 1e9, True)],
+)
+def test_weights_are_copied_for_huge_pages_if_there_is_room(model_path, monkeypatch, flags, offered, free, mapped):
+    advised = []
+    monkeypatch.setattr("slotwise.slots.llama.huge_pages.offered", lambda: offered)
+    monkeypatch.setattr("slotwise.slots.llama.huge_pages._advise", lambda start, end: advised.append(end - start))
+    monkeypatch.setattr("slotwise.server.engine_options.free_memory", lambda: free)
+
+    def mappings():
+        return sum(region.path == str(model_path) for region in psutil.Process().memory_maps(grouped=False))
+
+    before = mappings()
+    with loaded("-m", model_path, "-c", 256, "--no-warmup", *flags):
+        assert (mappings() > before) == mapped
+    assert mapped or max(advised) > 0.95 * model_path.stat().st_size
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("--device CUDA9", "there is no device CUDA9"),

@@ -29,7 +29,8 @@ class EngineFlags:
     swa_full: bool = switch("--swa-full", True,
         "keep a full-size cache for sliding-window layers, which slotwise always does", "SWA_FULL")
     load_mode: str = option("-lm --load-mode MODE", one_of("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"), "",
-        "how weights are read: auto, none, mmap, mlock, mmap+mlock or dio (default: auto)", "LOAD_MODE")
+        "how weights are read: auto, none, mmap, mlock, mmap+mlock or dio (default: auto, which is none "
+        "where that gives huge pages, else mmap)", "LOAD_MODE")
     mmap: bool | None = switch("--mmap | --no-mmap", None, "older form of --load-mode mmap, or none", "MMAP")
     mlock: bool = switch("--mlock", False, "older form of --load-mode mmap+mlock, or mlock with --no-mmap", "MLOCK")
     direct_io: bool | None = switch("-dio --direct-io | -ndio --no-direct-io", None,
