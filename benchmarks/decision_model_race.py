@@ -16,6 +16,7 @@ import gguf
 from benchmarks import prose
 from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant, Json
+from benchmarks.rounds import ratio, turns
 
 QUESTIONS, STATE_TOKENS = 16, 700
 TEMPLATE = (
@@ -67,15 +68,14 @@ async def race(servers: list[Contestant], rounds: int) -> None:
     for server in servers:
         await server.post("/v1/systemone", {"state": "Hello.", "questions": questions(Random(-1))})
     for number in range(rounds):
-        for side in (0, 1) if number % 2 else (1, 0):
+        for side in turns(2, number):
             results[side].append(await one_round(servers[side], number))
-    print("| Workload | Median ratio (range) | Median seconds | Input tokens |\n|---|---|---|---|")
+    print("| Workload | Ratio | Median seconds | Input tokens |\n|---|---|---|---|")
     for index, title in enumerate(WORKLOADS):
         seconds = [[result[index][0] for result in side] for side in results]
-        ratios = [peer / ours for ours, peer in zip(*seconds, strict=True)]
         cells = [
             title,
-            f"**{median(ratios):.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})",
+            ratio(seconds[1], seconds[0]),
             " / ".join(f"{median(side):.2f}" for side in seconds),
             " / ".join(str(side[-1][index][1]["usage"]["input_tokens"]) for side in results),
         ]

@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant
 from benchmarks.prose import sentence
+from benchmarks.rounds import ratio, turns
 
 LEAST_AGREEMENT = 0.999  # cosine between the two servers' vectors
 
@@ -32,7 +33,7 @@ async def run_rounds(servers: list[Contestant], rounds: int, count: int) -> list
         rng = Random(number)
         body = {"input": [sentence(rng) for _ in range(count)]}
         vectors = []
-        for side in (0, 1) if number % 2 else (1, 0):
+        for side in turns(2, number):
             started = time.perf_counter()
             reply = await servers[side].post("/v1/embeddings", body)
             speeds[side].append(count / (time.perf_counter() - started))
@@ -47,14 +48,13 @@ def main() -> None:
     model = model_file(arguments.model)
     flags = ["-m", str(model), "-t", str(arguments.threads), "--embeddings"]
     print(f"{arguments.texts} texts, {arguments.threads} threads; pairs are ours / the peer's\n")
-    print("| Peer | Median ratio (range) | Median texts/s | Peak MB |\n|---|---|---|---|")
+    print("| Peer | Ratio | Median texts/s | Peak MB |\n|---|---|---|---|")
     for command in arguments.peer:
         with Contestant(shlex.split(arguments.ours) + flags) as ours, Contestant(shlex.split(command) + flags) as peer:
             speeds = asyncio.run(run_rounds([ours, peer], arguments.rounds, arguments.texts))
-            ratios = [a / b for a, b in zip(*speeds, strict=True)]
             cells = [
                 f"`{command}`",
-                f"**{median(ratios):.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})",
+                ratio(*speeds),
                 " / ".join(f"{median(side):.0f}" for side in speeds),
                 " / ".join(f"{server.peak_memory() / 1e6:.0f}" for server in (ours, peer)),
             ]

@@ -9,73 +9,105 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import count
 from random import Random
 from statistics import median
 
 from benchmarks import decision_workloads, schema_workloads
 from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant
+from benchmarks.peer_flags import CANDIDATES
+from benchmarks.rounds import ratio, turns
 from benchmarks.workloads import WORKLOADS, Result, Workload, user
 
 EVERY_WORKLOAD = [*WORKLOADS, *schema_workloads.WORKLOADS, *decision_workloads.WORKLOADS]
+_MOST_DRAWS = 4  # for each round that counts
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = race_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=[workload.name for workload in EVERY_WORKLOAD])
     parser.add_argument("--tuned", action="store_true", help="also race the peer with the best flags known for it")
+    parser.add_argument("--search", action="store_true", help="instead, try candidate flags on the peer alone")
     return parser.parse_args()
 
 
-async def run_rounds(workload: Workload, servers: list[Contestant], rounds: int) -> list[list[Result]]:
-    results: list[list[Result]] = [[] for _ in servers]
+async def run_rounds(workload: Workload, servers: list[Contestant], rounds: int) -> tuple[list[list[Result]], int]:
+    """Each server's results, and how many rounds were void: a round counts only if it is valid for all of them."""
+    counted: list[list[Result]] = []
     for server in servers:
         await server.chat([user("Say hello.")], max_tokens=8)
-    for number in range(rounds):
-        for side in sorted(range(len(servers)), reverse=number % 2 == 0):
-            results[side].append(await workload.run(servers[side], Random(f"{workload.name} {number}")))
-    return results
+    for number in count():
+        if len(counted) == rounds or (counted and number >= _MOST_DRAWS * rounds):
+            break
+        if number >= _MOST_DRAWS * (rounds + 2):
+            raise SystemExit(f"this model does not do what the workload is named for: {workload.title}")
+        results = {}
+        for side in turns(len(servers), len(counted)):
+            results[side] = await workload.run(servers[side], Random(f"{workload.name} {number}"))
+            if not results[side].valid:
+                break
+        else:
+            counted.append([results[side] for side in range(len(servers))])
+    return [list(side) for side in zip(*counted, strict=True)], number - len(counted)
 
 
-def ratio(ours: list[float], theirs: list[float]) -> str:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
+def speeds_by_row(workload: Workload, results: list[list[Result]]) -> Iterator[tuple[str, list[list[float]]]]:
+    yield workload.title, [[result.speed for result in side] for side in results]
+    for title in results[0][0].other_speeds:
+        yield title, [[result.other_speeds[title] for result in side] for side in results]
 
 
-def rows(workload: Workload, results: list[list[Result]], memory: list[int]) -> Iterator[list[str]]:
-    for other in [None, *results[0][0].other_speeds]:
-        speeds = [[r.other_speeds[other] if other else r.speed for r in side] for side in results]
+def race_rows(workload: Workload, results: list[list[Result]], void: int, memory: list[int]) -> Iterator[list[str]]:
+    details = [
+        " / ".join(f"{size / 1e6:.0f}" for size in memory),
+        f"{len(results[0])} + {void} void",
+        " / ".join(side[-1].note for side in results),
+    ]
+    for title, speeds in speeds_by_row(workload, results):
         tuned = f"{ratio(speeds[0], speeds[2])} `{workload.tuned_flags}`" if len(speeds) > 2 else ""
-        details = [
-            " / ".join(f"{median(side):.3g}" for side in speeds) + f" {workload.unit}",
-            "" if other else " / ".join(f"{size / 1e6:.0f}" for size in memory),
-            "" if other else " / ".join(side[-1].note for side in results),
-        ]
-        yield [other or workload.title, ratio(speeds[0], speeds[1]), tuned, *details]
+        medians = " / ".join(f"{median(side):.3g}" for side in speeds) + f" {workload.unit}"
+        yield [title, ratio(speeds[0], speeds[1]), tuned, medians, *details]
+        details = [""] * len(details)
+
+
+def search_rows(workload: Workload, results: list[list[Result]]) -> Iterator[list[str]]:
+    for title, (plain, *others) in speeds_by_row(workload, results):
+        for flags, speeds in zip(CANDIDATES[workload.name], others, strict=True):
+            yield [title, f"`{flags}`", ratio(speeds, plain)]
+
+
+def sides_of(workload: Workload, arguments: argparse.Namespace, folder: str) -> list[tuple[str, str]]:
+    """Each server's command, and the flags that it alone gets."""
+    if arguments.search:
+        return [(arguments.peer, flags) for flags in ("", *CANDIDATES[workload.name])]
+    tuned = [(arguments.peer, workload.tuned_flags)] if arguments.tuned and workload.tuned_flags else []
+    return [(arguments.ours, workload.own_flags.format(folder=folder)), (arguments.peer, ""), *tuned]
 
 
 def main() -> None:
     arguments = parse_arguments()
     model = model_file(arguments.model)
-    print(
-        f"{arguments.model}, {arguments.threads} threads, {arguments.rounds} rounds. Lists are ours / peer / tuned.\n"
-    )
-    print(
-        "| Workload | Over the peer | Over the tuned peer | Median speed | Peak MB | Last round |\n" + "|---" * 6 + "|"
-    )
+    columns = ["Workload", "Over the peer", "Over the tuned peer", "Median speed", "Peak MB", "Rounds", "Last round"]
+    if arguments.search:
+        columns = ["Workload", "The peer's flags", "Over the peer without them"]
+    print(f"{arguments.model}, {arguments.threads} threads. Lists are ours / peer / tuned.\n")
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for workload in EVERY_WORKLOAD:
-        if arguments.only and workload.name not in arguments.only:
+        if workload.name not in (arguments.only or [workload.name]):
+            continue
+        if arguments.search and workload.name not in CANDIDATES:
             continue
         flags = ["-m", str(model), "-t", str(arguments.threads), *workload.flags.split()]
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-            sides = [(arguments.ours, workload.own_flags.format(folder=folder)), (arguments.peer, "")]
-            sides += [(arguments.peer, workload.tuned_flags)] if arguments.tuned and workload.tuned_flags else []
             servers = [
-                stack.enter_context(Contestant(shlex.split(side) + flags + more.split())) for side, more in sides
+                stack.enter_context(Contestant(shlex.split(side) + flags + more.split()))
+                for side, more in sides_of(workload, arguments, folder)
             ]
-            results = asyncio.run(run_rounds(workload, servers, arguments.rounds))
-            for row in rows(workload, results, [server.peak_memory() for server in servers]):
-                print(f"| {' | '.join(row)} |", flush=True)
+            results, void = asyncio.run(run_rounds(workload, servers, arguments.rounds))
+            memory = [server.peak_memory() for server in servers]
+        for row in search_rows(workload, results) if arguments.search else race_rows(workload, results, void, memory):
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

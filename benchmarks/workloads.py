@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from random import Random
 
@@ -11,6 +11,8 @@ from benchmarks import prose
 from benchmarks.contestant import Answer, Contestant, Json
 
 EIGHT_SLOTS = "-np 8 -c 16384"
+_LOOPING = 0.25  # a share of copied text that free text does not reach
+_COPYING = 0.9
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Result:
     speed: float
     note: str  # shows that the workload did what its name says
     other_speeds: dict[str, float] = field(default_factory=dict)  # each gets a row of its own
+    valid: bool = True  # False if it did not, as when the model fell into a loop
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,14 @@ async def together(requests: Iterable[Awaitable[Answer]]) -> Result:
 
 
 def streams(clients: int, tokens: int) -> Callable[[Contestant, Random], Awaitable[Result]]:
-    def run(server: Contestant, rng: Random) -> Awaitable[Result]:
-        return together(
-            server.chat([user(prose.story_request(rng))], max_tokens=tokens, ignore_eos=True, seed=rng.getrandbits(30))
-            for _ in range(clients)
-        )
+    def story(server: Contestant, rng: Random) -> Awaitable[Answer]:
+        messages = [user(prose.story_request(rng))]
+        return server.chat(messages, max_tokens=tokens, ignore_eos=True, seed=rng.getrandbits(30))
+
+    async def run(server: Contestant, rng: Random) -> Result:
+        answers = await asyncio.gather(*(story(server, rng) for _ in range(clients)))
+        result = throughput(answers)
+        return replace(result, valid=all(copied_share(answer.text, "") < _LOOPING for answer in answers))
 
     return run
 
@@ -87,22 +93,24 @@ async def conversations(server: Contestant, rng: Random) -> Result:
     return throughput(answers)
 
 
-def copied_share(text: str, source: str) -> str:
+def copied_share(text: str, source: str) -> float:
     """How much of the text lies in runs of eight words from the source, or from earlier in the text."""
     words, seen = text.split(), " ".join(source.split())
     copied = set()
     for start in range(len(words) - 7):
         if " ".join(words[start : start + 8]) in f"{seen} {' '.join(words[: start + 7])}":
             copied |= set(range(start, start + 8))
-    return f"{len(copied) / max(1, len(words)):.0%} copied"
+    return len(copied) / max(1, len(words))
 
 
-def generation_speed(answer: Answer, source: str) -> Result:
+def generation_speed(answer: Answer, source: str, copies: bool) -> Result:
     """From the first token on: the prompt costs both servers the same, and would hide the difference."""
     speed = (answer.tokens - 1) / (answer.arrivals[-1] - answer.arrivals[0])
-    note = f"{answer.tokens} out, {copied_share(answer.text, source)}, {answer.timings.get('draft_n', 0)} drafted"
+    copied = copied_share(answer.text, source)
+    note = f"{answer.tokens} out, {copied:.0%} copied, {answer.timings.get('draft_n', 0)} drafted"
     whole = answer.tokens / (answer.arrivals[-1] - answer.started)
-    return Result(speed, note, {"The same, with its prompt's time": whole})
+    valid = copied >= _COPYING if copies else copied < _LOOPING
+    return Result(speed, note, {"The same, with its prompt's time": whole}, valid)
 
 
 async def code_edit(server: Contestant, rng: Random) -> Result:
@@ -111,7 +119,7 @@ async def code_edit(server: Contestant, rng: Random) -> Result:
     request = f"```python\n{code}```\nRename `{old_name}` to `summarize`. Reply with the whole file."
     opening = {"role": "assistant", "content": "```python\ndef summarize("}
     return generation_speed(
-        await server.chat([user(request), opening], max_tokens=200, temperature=0, stop="```"), code
+        await server.chat([user(request), opening], max_tokens=200, temperature=0, stop="```"), code, copies=True
     )
 
 
@@ -119,7 +127,7 @@ async def imitation(server: Contestant, rng: Random) -> Result:
     text = prose.document(rng, 150)
     messages = [user(f"{text}\nWrite twenty new sentences like these."), {"role": "assistant", "content": "The cook"}]
     answer = await server.chat(messages, max_tokens=160, ignore_eos=True, temperature=1.0, seed=rng.getrandbits(30))
-    return generation_speed(answer, text)
+    return generation_speed(answer, text, copies=False)
 
 
 async def interruption(server: Contestant, rng: Random) -> Result:

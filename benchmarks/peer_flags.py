@@ -1,0 +1,23 @@
+"""The flags that `race --search` tries on llama-server. The best for each workload is its `tuned_flags`."""
+
+_ANY_STREAM = ("-fa off", "--backend-sampling", "--load-mode none", "--spec-default")
+_DRAFTS = (
+    "--spec-default",
+    "--spec-type ngram-simple",
+    "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 15",
+    "--spec-type ngram-map-k4v",
+    "--spec-type ngram-cache",
+)
+
+CANDIDATES = {
+    "one": ("-np 1", *_ANY_STREAM),
+    "two": ("-np 1", "-np 2", *_ANY_STREAM),
+    "eight": ("-kvu", *_ANY_STREAM),
+    "burst": ("-np 1", "-np 2", "-kvu"),
+    "conversations": ("-kvu", "-np 2", "-np 12 -c 24576", "-kvu --no-cache-idle-slots"),
+    "schema": ("-np 1", *_DRAFTS[:3]),
+    "copy": _DRAFTS,
+    "resemble": ("-np 1", *_ANY_STREAM),
+    "pause": ("-b 32", "-b 64", "-b 128"),
+    "restart": ("-ub 128", "-ub 2048", "-fa off"),
+}
