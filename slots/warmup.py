@@ -5,6 +5,7 @@ import time
 from slotwise.slots.cost import TILE, CostCurve, Shape
 from slotwise.slots.request import Embed, Probe
 from slotwise.slots.step import Backend, Span, StepPlan, Truncate
+from slotwise.slots.threads import on_passing_thread
 from slotwise.slots.tokens import TokenCache
 
 _ROWS = (1, 1, 4, 2, 8, 3, 16, 1, 6, TILE, 32)  # the most telling first
@@ -12,6 +13,10 @@ _SECONDS = 0.75  # serving teaches the rest
 
 
 def warm_up(backend: Backend, generates: bool, embeds: bool) -> CostCurve:
+    return on_passing_thread(lambda: _first_steps(backend, generates, embeds))
+
+
+def _first_steps(backend: Backend, generates: bool, embeds: bool) -> CostCurve:
     curve = CostCurve()
 
     def step(rows: int) -> None:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 from slotwise.server.models.locate import ModelSource, locate
 from slotwise.slots.llama.model import Model, ModelOptions
+from slotwise.slots.llama.native import lib
+from slotwise.slots.llama.vocabulary import Vocabulary
 from tests.tiny_models import write_llama
 
 ROOT = Path(__file__).parent.parent
@@ -44,3 +47,21 @@ def engine_source():
     """llama.cpp's source tree, for its templates, vocabularies and manual."""
     command = [sys.executable, ROOT / "scripts" / "engine.py", "source"]
     return Path(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip())
+
+
+@pytest.fixture(scope="module")
+def vocabulary_of(engine_source):
+    """Loads one of the engine's test vocabularies by name."""
+    handles = []
+
+    @cache
+    def load(name):
+        params = lib.llama_model_default_params()
+        params.vocab_only = True
+        path = engine_source / "models" / f"ggml-vocab-{name}.gguf"
+        handles.append(lib.llama_model_load_from_file(bytes(path), params))
+        return Vocabulary(lib.llama_model_get_vocab(handles[-1]))
+
+    yield load
+    for handle in handles:
+        lib.llama_model_free(handle)

@@ -5,6 +5,7 @@ import ctypes
 import logging
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from slotwise.slots.step import (
     repeat,
     sample_through,
 )
+from slotwise.slots.threads import on_passing_thread
 from slotwise.slots.tokens import Media
 
 log = logging.getLogger("slotwise")
@@ -102,7 +104,7 @@ class LlamaBackend:
 
     def encode(self, media: Media) -> object:
         assert self._projector
-        return self._projector.encode(media)
+        return on_passing_thread(partial(self._projector.encode, media))
 
     def _decode(self, spans: list[Span]) -> list[int]:
         starts = self._batch.fill(spans)

@@ -1,24 +1,6 @@
 import pytest
 
 from slotwise.slots.llama.long_text import LONGEST_RUN, pieces_of
-from slotwise.slots.llama.native import lib
-from slotwise.slots.llama.vocabulary import Vocabulary
-
-
-@pytest.fixture
-def vocabulary_of(engine_source):
-    models = []
-
-    def load(name):
-        params = lib.llama_model_default_params()
-        params.vocab_only = True
-        path = engine_source / "models" / f"ggml-vocab-{name}.gguf"
-        models.append(lib.llama_model_load_from_file(bytes(path), params))
-        return Vocabulary(lib.llama_model_get_vocab(models[-1]))
-
-    yield load
-    for model in models:
-        lib.llama_model_free(model)
 
 
 @pytest.mark.parametrize(("name", "characters"), [("falcon", "!"), ("deepseek-coder", "a中 ")])

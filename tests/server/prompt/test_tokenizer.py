@@ -1,4 +1,3 @@
-from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -10,27 +9,8 @@ from slotwise.server.prompt.loading import load_template
 from slotwise.server.prompt.template import CHATML
 from slotwise.server.prompt.tokenizer import PromptTokenizer
 from slotwise.slots.llama import builtin_templates
-from slotwise.slots.llama.native import lib
-from slotwise.slots.llama.vocabulary import Vocabulary
 
 HELLO = Conversation([Message("user", "Hello")])
-
-
-@pytest.fixture(scope="module")
-def vocabulary_of(engine_source):
-    handles = []
-
-    @cache
-    def load(name):
-        params = lib.llama_model_default_params()
-        params.vocab_only = True
-        path = engine_source / "models" / f"ggml-vocab-{name}.gguf"
-        handles.append(lib.llama_model_load_from_file(bytes(path), params))
-        return Vocabulary(lib.llama_model_get_vocab(handles[-1]))
-
-    yield load
-    for handle in handles:
-        lib.llama_model_free(handle)
 
 
 @pytest.fixture
