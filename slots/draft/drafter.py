@@ -8,11 +8,13 @@ from itertools import accumulate, takewhile
 import numpy as np
 
 from slotwise.slots.cost import TILE, CostCurve, Shape
+from slotwise.slots.draft.catch_up import CatchUp
 from slotwise.slots.draft.ngrams import Belief, Corpus, Guesser, first_beliefs
 from slotwise.slots.job import Job
 from slotwise.slots.policy import Drafting
 from slotwise.slots.request import Generate
 from slotwise.slots.step import ModelDraft, Span, SpanResult
+from slotwise.slots.tokens import TokenCache
 
 _LEAST_CHANCE = 0.12  # no row is cheap enough for a guess less likely than this
 _LEAST_GAIN = 1.12  # the curve is not surer than this, and a draft costs a return to the loop
@@ -58,6 +60,7 @@ class Drafter:
         self._model_belief = Belief(0.7, 20, 0.995)
         self._model_beliefs: dict[Job, Belief] = {}
         self._model_seconds = 0.0  # for one token; zero until it has been tried
+        self._catch_up = CatchUp(curve)
 
     def add_drafts(self, spans: list[tuple[Job, Span]], shape: Shape, spare_rows: int) -> None:
         offers = [offer for job, span in spans if _may_draft(span) and (offer := self._offer(job, span))]
@@ -66,7 +69,10 @@ class Drafter:
                 offer.taken = min(len(offer.chances), spare_rows)
                 spare_rows -= offer.taken
         if free := [offer for offer in offers if not offer.fixed]:
-            self._weigh(free, shape, len(spans), min(spare_rows, TILE - 1))
+            saving = self._weigh(free, shape, len(spans), min(spare_rows, TILE - 1)) / len(free)
+            for offer in free:
+                if offer.tokens is None and offer.taken:
+                    offer.taken *= self._catch_up.is_due(offer.job, offer.span.sequence, saving, self._model_seconds)
         for offer in offers:
             if offer.taken >= max(1, self._settings.minimum):
                 if offer.tokens is None:
@@ -95,8 +101,8 @@ class Drafter:
                 offer = _Offer(span, job, [chance**n for n in range(1, count + 1)], None, settings.length is not None)
         return offer
 
-    def _weigh(self, offers: list[_Offer], shape: Shape, streams: int, spare_rows: int) -> None:
-        """Take the likeliest rows first, as many as give the most tokens a second."""
+    def _weigh(self, offers: list[_Offer], shape: Shape, streams: int, spare_rows: int) -> float:
+        """Take the likeliest rows first, as many as give the most tokens a second. Returns the seconds saved."""
         rows = sorted(((chance, offer) for offer in offers for chance in offer.chances), key=lambda row: -row[0])
         rows = rows[: max(0, spare_rows)]
         added = np.arange(len(rows) + 1)
@@ -109,6 +115,7 @@ class Drafter:
         best = int(speed.argmax())
         for _, offer in rows[:best] if speed[best] > _LEAST_GAIN * speed[0] else ():
             offer.taken += 1
+        return float(tokens[best] / speed[0] - seconds[best])
 
     def patience(self, job: Job) -> int:
         """Tokens that may pass without a look for a draft. A copy tends to resume soon after it breaks off."""
@@ -129,6 +136,9 @@ class Drafter:
             for pick in result.picks:
                 guesser.follow(pick.token)
         if span.model_draft:
+            read = TokenCache(span.model_draft.history)
+            read.tokens.extend(pick.token for pick in result.picks[: result.accepted])
+            self._catch_up.note_read(job, span.sequence, read)
             for index in range(min(result.drafted, result.accepted + 1)):
                 self._model_belief.record(index < result.accepted)
                 self._model_beliefs[job].record(index < result.accepted)
@@ -139,6 +149,7 @@ class Drafter:
     def finish(self, job: Job) -> None:
         """Forget the job, but for its reply, which its owner's later requests may repeat."""
         self._model_beliefs.pop(job, None)
+        self._catch_up.forget(job)
         guesser = self._guessers.pop(job, None)
         if not guesser or not job.usage.generated_tokens:
             return

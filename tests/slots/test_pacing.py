@@ -125,6 +125,14 @@ async def test_drafts_stop_when_rows_are_too_dear(rig):
     assert usage.drafted_tokens < 100
 
 
+@pytest.mark.parametrize(("prompt", "reply", "drafts"), [(4, 6, True), (1200, 6, False), (1200, 800, True)])
+async def test_a_draft_model_reads_a_long_prompt_only_for_a_long_reply(rig, prompt, reply, drafts):
+    server = rig(Policy(Drafting(ngrams=False, model=True)), **LARGE)
+    server.scheduler.batcher.drafter.learn_model_cost(0.002)
+    *_, usage = await server.finish(scripted([2] * prompt, [1] * reply))  # the fake one always writes 1
+    assert usage.accepted_drafts >= reply / 2 if drafts else usage.drafted_tokens == 0
+
+
 async def test_earlier_replies_draft_only_for_their_owner(rig):
     server = rig(Policy(), **LARGE)
     drafted = [
