@@ -1,10 +1,12 @@
-"""The flags that `race --search` tries on llama-server. The best for each workload is its `tuned_flags`."""
+"""The flags that `race --search` tries on llama-server. A workload's `tuned_flags` join those that did best."""
 
-_ANY_STREAM = ("-fa off", "--backend-sampling", "--load-mode none", "--spec-default")
+LEAN = "-bs -lm none"  # sampling in the graph, and weights in ordinary memory
+SHORT_NGRAMS = "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 15"
+_ANY_STREAM = ("-fa off", "-bs", "-lm none", "--spec-default")
 _DRAFTS = (
     "--spec-default",
     "--spec-type ngram-simple",
-    "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 15",
+    SHORT_NGRAMS,
     "--spec-type ngram-map-k4v",
     "--spec-type ngram-cache",
 )

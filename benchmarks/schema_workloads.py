@@ -54,6 +54,7 @@ WORKLOADS = [
         "Six replies in turn under six enum and boolean fields",
         replies(CHOICES, "Classify this text."),
         unit="replies/s",
+        tuned_flags="--spec-type ngram-simple",
     ),
     Workload(
         "strings",

@@ -9,6 +9,7 @@ from random import Random
 
 from benchmarks import prose
 from benchmarks.contestant import Answer, Contestant, Json
+from benchmarks.peer_flags import LEAN, SHORT_NGRAMS
 
 EIGHT_SLOTS = "-np 8 -c 16384"
 _LOOPING = 0.25  # a share of copied text that free text does not reach
@@ -155,25 +156,26 @@ async def restart(server: Contestant, rng: Random) -> Result:
 
 
 WORKLOADS = [
-    Workload("one", "One stream of free text", streams(1, 192), tuned_flags="-np 1"),
-    Workload("two", "Two streams, unrelated prompts", streams(2, 96), tuned_flags="-np 2"),
-    Workload("eight", "Eight streams, unrelated prompts", streams(8, 64), EIGHT_SLOTS, tuned_flags="-kvu"),
+    Workload("one", "One stream of free text", streams(1, 192), tuned_flags=f"-np 1 {LEAN}"),
+    Workload("two", "Two streams, unrelated prompts", streams(2, 96), tuned_flags=f"-np 2 {LEAN}"),
+    Workload("eight", "Eight streams, unrelated prompts", streams(8, 64), EIGHT_SLOTS, tuned_flags="-lm none"),
     Workload("burst", "Eight clients behind a cold 1,000-token system prompt", burst, EIGHT_SLOTS, tuned_flags="-np 1"),
     Workload(
         "conversations",
         "Twelve three-turn conversations on 4 slots",
         conversations,
         "-np 4 -c 8192",
-        tuned_flags="-kvu",
+        tuned_flags="-kvu --no-cache-idle-slots",
     ),
-    Workload("copy", "A code edit that copies its input", code_edit, tuned_flags="--spec-default"),
-    Workload("resemble", "Output that resembles its input", imitation, tuned_flags="-np 1"),
+    Workload("copy", "A code edit that copies its input", code_edit, tuned_flags=SHORT_NGRAMS),
+    Workload("resemble", "Output that resembles its input", imitation, tuned_flags=LEAN),
     Workload("pause", "Longest pause while a 2,000-token prompt arrives", interruption, unit="/s", tuned_flags="-b 64"),
     Workload(
         "restart",
         "First token after a restart, 2,000-token system prompt",
         restart,
         unit="/s",
+        tuned_flags="-ub 128",
         own_flags="--cache-dir {folder}",
     ),
 ]
