@@ -26,8 +26,9 @@ def question(rng: Random) -> str:
 
 
 def story_request(rng: Random) -> str:
+    """A number comes first, or a long race would soon find every title in a cache."""
     subject = f"{rng.choice(_QUALITIES).title()} {rng.choice(_THINGS)}"
-    return f"{subject}: write a long story with this title, about a {rng.choice(_PEOPLE)}."
+    return f"{rng.randrange(10**4):04}. {subject}: write a long story with this title, about a {rng.choice(_PEOPLE)}."
 
 
 def module(rng: Random) -> str:
