@@ -126,7 +126,8 @@ class Runtime:
 
     async def prepare(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run templates, tokenising and the like away from the event loop."""
-        return await asyncio.get_running_loop().run_in_executor(self._preparing, work, *arguments)
+        with self.scheduler.expecting():
+            return await asyncio.get_running_loop().run_in_executor(self._preparing, work, *arguments)
 
     def close(self) -> None:
         """Free the model. The scheduler must have stopped."""

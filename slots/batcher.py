@@ -57,14 +57,17 @@ class Batcher:
         budget, outputs = self._budget(running), self.limits.outputs
         chosen: list[tuple[Slot, Span]] = []
         rows = attended = 0
+        paced, answers = any(map(_streams, running)), False
         for slot in sorted(running, key=self._turn):
             crowded = rows >= TILE and attended + len(slot.sequence.cache) > self.limits.attended and not _streams(slot)
-            fits = budget > 0 and slot.job.adapters == self.adapters and not crowded
+            delays = answers and not paced and slot.pending > budget  # a first token would wait for a full-size chunk
+            fits = budget > 0 and slot.job.adapters == self.adapters and not (crowded or delays)
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
             slot.passed_over += 1
             if span:
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
                 outputs -= 0 if span.embed else len(span.probes)
+                answers |= span.sampler is not None
                 rows += len(span.content)
                 attended += len(slot.sequence.cache) + len(span.content)
                 chosen.append((slot, span))

@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -28,6 +28,8 @@ from slotwise.slots.transfers import Transfers
 log = logging.getLogger("slotwise")
 
 QUIET_SECONDS = 1.0  # without work, after which idle prefixes are copied to the tiers
+GATHER_SECONDS = 0.02  # the longest that an idle engine waits for requests that are about to be submitted
+_GATHER_TICK = 0.001
 
 
 class Scheduler:
@@ -54,6 +56,7 @@ class Scheduler:
         self._streams: set[Stream] = set()
         self._plan = StepPlan([], [])  # the latest
         self._failure: Exception | None = None
+        self._expected = 0
 
     @property
     def queued(self) -> int:
@@ -81,6 +84,15 @@ class Scheduler:
                 collected.append(job.usage)
         self._alert()
         return stream
+
+    @contextlib.contextmanager
+    def expecting(self) -> Iterator[None]:
+        """Around the preparation of a request. Those that arrive together then start together, and stay in step."""
+        self._expected += 1
+        try:
+            yield
+        finally:
+            self._expected -= 1
 
     async def finish(self, request: Request) -> None:
         """Run a request for what it leaves in the cache."""
@@ -127,6 +139,7 @@ class Scheduler:
                         self.totals.step_seconds += time.perf_counter() - started
                     else:
                         await self._rest()
+                        await self._gather()
             finally:
                 self._stop("the engine has stopped")
 
@@ -167,6 +180,12 @@ class Scheduler:
             await asyncio.wait_for(self._wake.wait(), QUIET_SECONDS)
         if not self._wake.is_set():
             self.transfers.archive_one()
+
+    async def _gather(self) -> None:
+        deadline = time.perf_counter() + GATHER_SECONDS
+        while self._expected and 0 < self.queued < self.limits.slots and time.perf_counter() < deadline:
+            await asyncio.sleep(_GATHER_TICK)
+            await asyncio.sleep(0)  # a request is submitted a turn after it is prepared
 
     def _admit(self) -> None:
         for slot in [slot for slot in self.slots if slot.job.over or slot.job.stream.stalled]:
