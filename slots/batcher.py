@@ -19,7 +19,6 @@ ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: 
 _WORTH_PADDING = 1.1
 _FEW_STREAMS = 4
 _WORTH_TAKING_TURNS = 1.1
-_REMEASURE_EVERY = 16  # steps, or the curve would never learn that a batch has become the quicker
 _FORCED_RUN = 32  # a reply with more than this pending is being recomputed, and counts as a prompt
 
 
@@ -133,7 +132,7 @@ class Batcher:
 
     def _quickest_share(self, shape: Shape, streams: int) -> int:
         """On some kernels two rows cost more than two steps of one, and streams are quicker taking turns."""
-        if not 1 < streams == shape.rows <= _FEW_STREAMS or self._curve.steps % _REMEASURE_EVERY == 0:
+        if not 1 < streams == shape.rows <= _FEW_STREAMS or self._curve.is_stale(streams):
             return streams
         counts = np.arange(1, streams + 1)
         speed = counts / self._curve.predict(

@@ -17,6 +17,8 @@ _ATTENTION, _TILED_ATTENTION, _OUTPUT = range(len(KNOTS), len(KNOTS) + 3)
 
 _NOISE = 0.12  # of one measurement, as a share of it
 _COMMON_DRIFT, _OWN_DRIFT = 0.02, 0.002  # from one step to the next
+_FIRST_IMPRESSION = 0.3  # doubt left after the warm-up, which measures each size once, on a machine busy starting
+_STALE_AFTER = 32  # steps
 _LARGEST_SURPRISE = 0.6  # beyond this a step was probably interrupted
 
 Numbers = NDArray[np.float64]
@@ -32,6 +34,7 @@ class Shape:
 class CostCurve:
     def __init__(self) -> None:
         self.steps = 0  # measured
+        self._measured_at: dict[int, int] = {}  # the latest step of each number of rows
         # A guess in units of a one-row step. The first measurement gives it a scale.
         guess = np.array([*(0.75 + 0.25 * rows for rows in KNOTS), 1.5e-4, 4e-5, 0.05])
         self._terms: Numbers = guess * 0.02
@@ -50,10 +53,20 @@ class CostCurve:
     def seconds(self, shape: Shape) -> float:
         return float(_features(shape) @ self._terms)
 
+    def is_stale(self, rows: int) -> bool:
+        """A size that is believed dear is avoided, so only running it anyway can correct the belief."""
+        return rows not in self._measured_at or self.steps - self._measured_at[rows] >= _STALE_AFTER
+
+    def distrust(self) -> None:
+        """Let the next measurement of each size outweigh those so far."""
+        self._measured_at.clear()
+        self._doubt[: len(KNOTS), : len(KNOTS)] += _FIRST_IMPRESSION**2 * np.eye(len(KNOTS))
+
     def observe(self, shape: Shape, seconds: float) -> None:
         features = _features(shape)
         expected = float(features @ self._terms)
         self.steps += 1
+        self._measured_at[shape.rows] = self.steps
         if self.steps == 1:
             self._terms *= seconds / expected
             return

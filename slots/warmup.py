@@ -34,4 +34,5 @@ def _first_steps(backend: Backend, generates: bool, embeds: bool) -> CostCurve:
     for rows in _ROWS if generates else ():
         if rows <= backend.limits.batch and time.perf_counter() < deadline:
             step(rows)
+    curve.distrust()
     return curve

@@ -68,7 +68,7 @@ class Drafter:
             if offer.fixed:
                 offer.taken = min(len(offer.chances), spare_rows)
                 spare_rows -= offer.taken
-        if free := [offer for offer in offers if not offer.fixed]:
+        if not self._curve.is_stale(shape.rows) and (free := [offer for offer in offers if not offer.fixed]):
             saving = self._weigh(free, shape, len(spans), min(spare_rows, TILE - 1)) / len(free)
             for offer in free:
                 if offer.tokens is None and offer.taken:
@@ -111,6 +111,7 @@ class Drafter:
         seconds = self._curve.predict(shape.rows + added, attention, shape.outputs + added)
         if self._settings.model:
             seconds += self._model_seconds * np.cumsum([0, *(offer.tokens is None for _, offer in rows)])
+        seconds[0] = seconds.min()  # if more rows seem quicker than fewer, that is no merit of the draft
         speed = tokens / seconds
         best = int(speed.argmax())
         for _, offer in rows[:best] if speed[best] > _LEAST_GAIN * speed[0] else ():

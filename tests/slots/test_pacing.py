@@ -195,6 +195,19 @@ async def test_streams_take_turns_where_a_batch_is_slower(rig, two_rows, batched
     assert (sum(len(plan.spans) == 2 for plan in server.backend.plans) > 100) == batched
 
 
+@pytest.mark.parametrize("streams", [2, 4])
+async def test_one_disturbed_measurement_does_not_make_streams_avoid_their_size_for_good(rig, streams):
+    server = rig(Policy(), **LARGE | {"slots": streams})
+    server.backend.seconds_for = seconds = lambda rows: 0.01 + 0.003 * rows
+    for rows in (1, 1, 4, 2, 8, 3, 16, 1, 6):
+        server.scheduler.curve.observe(Shape(rows, 0, rows), seconds(rows) * (3 if rows == streams else 1))
+    server.scheduler.curve.distrust()
+    rng = np.random.default_rng(0)
+    await asyncio.gather(*(server.finish(scripted([i], rng.integers(4, 9, 200).tolist())) for i in range(streams)))
+    steps = [plan.spans for plan in server.backend.plans if plan.spans][100:180]
+    assert sum(len(spans) == streams and not any(span.draft for span in spans) for spans in steps) > 70
+
+
 async def test_priority_orders_the_queue_and_preempts(rig):
     server, order = rig(slots=1), []
 
