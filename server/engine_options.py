@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slotwise.server.flags.table import Settings
 from slotwise.server.machine import free_memory, usable_cores
-from slotwise.server.models.gguf_file import shard_names
+from slotwise.server.models.gguf_file import shard_paths
 from slotwise.server.models.locate import ModelSource
 from slotwise.server.purpose import Purpose
 from slotwise.slots.llama import huge_pages
@@ -57,7 +57,7 @@ def with_quickest_loading(options: ModelOptions, path: Path) -> ModelOptions:
     """Where no flag says how to read the weights, and there is room, copy them: only a copy can have huge pages."""
     if options.load_mode != "auto" or options.lazy_mode == "on" or options.numa or has_gpu():
         return options
-    size = sum(path.with_name(name).stat().st_size for name in shard_names(path.name))
+    size = sum(shard.stat().st_size for shard in shard_paths(path))
     copies = huge_pages.offered() and huge_pages.LEAST_SIZE <= size <= _COPIED_SHARE * free_memory()
     return replace(options, load_mode="none") if copies else options
 

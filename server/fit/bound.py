@@ -7,7 +7,7 @@ from pathlib import Path
 
 from slotwise.server.engine_options import context_options
 from slotwise.server.flags.table import Settings
-from slotwise.server.models.gguf_file import shard_names
+from slotwise.server.models.gguf_file import shard_paths
 from slotwise.server.purpose import Purpose
 from slotwise.slots.llama.context import pool_and_window
 
@@ -26,7 +26,7 @@ def generous_bound(settings: Settings, path: Path, projector: Path | None) -> fl
     cell = 2 * layers * (head.count("attention.head_count_kv") or heads) * head_width * number
     scores = 4 * settings.ubatch_size * (heads if settings.flash_attn == "off" else 1)
     cells, _ = pool_and_window(context_options(settings, Purpose()), length)
-    files = [*map(path.with_name, shard_names(path.name)), *(path for path, _ in settings.adapters), projector]
+    files = [*shard_paths(path), *(path for path, _ in settings.adapters), projector]
     return 2 * (size_of_files(files) + cells * (cell + scores))
 
 

@@ -30,9 +30,13 @@ def shard_names(name: str) -> list[str]:
     return [f"{stem}-{number:05}-of-{count}.gguf" for number in range(1, int(count) + 1)]
 
 
+def shard_paths(path: Path) -> list[Path]:
+    return [path.with_name(name) for name in shard_names(path.name)]
+
+
 def first_shard(path: Path) -> Path:
     """Check every shard of the model at `path`, and return the one that the engine must be given."""
-    shards = [path.with_name(name) for name in shard_names(path.name)]
+    shards = shard_paths(path)
     for shard in shards:
         if not shard.exists():
             raise StartupError(f"shard {shard} is missing: put all {len(shards)} shards in one folder")
