@@ -71,8 +71,9 @@ class Drafter:
         if not self._curve.is_stale(shape.rows) and (free := [offer for offer in offers if not offer.fixed]):
             saving = self._weigh(free, shape, len(spans), min(spare_rows, TILE - 1)) / len(free)
             for offer in free:
-                if offer.tokens is None and offer.taken:
-                    offer.taken *= self._catch_up.is_due(offer.job, offer.span.sequence, saving, self._model_seconds)
+                by_model = offer.tokens is None and offer.taken > 0
+                if by_model and not self._catch_up.is_due(offer.job, offer.span.sequence, saving, self._model_seconds):
+                    offer.taken = 0
         for offer in offers:
             if offer.taken >= max(1, self._settings.minimum):
                 if offer.tokens is None:
