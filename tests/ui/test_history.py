@@ -33,6 +33,30 @@ def test_search_rename_delete_undo_export_and_import(visit, smol):
     assert json.loads(elsewhere.download("Export all")) == json.loads(exported)
 
 
+HOLD_THE_DATABASE = """new Promise((held) => (indexedDB.open("slotwise").onsuccess = ({ target }) => {
+  const chats = target.result.transaction("chats", "readwrite").objectStore("chats");
+  const hold = () => window.released || (chats.count().onsuccess = () => (held(), hold()));
+  hold();
+}))"""
+
+
+def test_a_conversation_that_is_slow_to_open_takes_no_keys_and_misplaces_no_message(visit, smol):
+    user = visit(smol.url)
+    user.open_chat("Hi", "A needle in here")
+    user.page.get_by_role("link", name="New chat").click()
+    user.ask("Hello")
+    user.page.evaluate(HOLD_THE_DATABASE)
+    user.page.get_by_role("link", name="Imported").click()
+    expect(user.page.get_by_role("link", name="Chat", exact=True)).to_have_attribute("href", "#/chat/imported")
+    user.send("Too soon")
+    user.box("Search conversations").fill("nee")
+    user.page.evaluate("window.released = true")
+    expect(user.heading).to_have_text("Imported")
+    user.page.keyboard.type("dle")
+    expect(user.box("Search conversations")).to_have_value("needle")
+    expect(user.box("Message")).to_have_value("Too soon")
+
+
 def test_a_bad_import_names_its_fault_and_changes_nothing(visit, smol):
     user = visit(smol.url)
     user.open_chat("Keep", "me")

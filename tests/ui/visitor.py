@@ -58,6 +58,10 @@ class Visitor:
         return self.page.locator(".message.assistant")
 
     @property
+    def heading(self):
+        return self.page.locator(".chat-bar h2")
+
+    @property
     def toast(self):
         return self.page.locator(".toast").last
 
@@ -93,6 +97,7 @@ class Visitor:
         """Imports and opens a conversation of alternating turns."""
         self.choose_file("Import", "chats.json", archive(*texts, **fields))
         self.page.get_by_role("link", name="Imported").click()
+        expect(self.heading).to_have_text("Imported")
 
     def force(self, text):
         """Has the real model write exactly this."""

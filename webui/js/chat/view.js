@@ -21,11 +21,11 @@ const STARTERS = [
 const narrow = matchMedia("(max-width: 860px)"); // panels then cover the thread
 const streaming = new Map(); // conversations that go on while another is shown
 let session = new Session();
-let opens = 0;
+let opening = null; // the load of the conversation that is about to take its place
 
 /** Runs an action that starts a reply. Says whether it could. */
 function start(action) {
-  if (session.live) return false;
+  if (session.live || opening) return false;
   let settings;
   try {
     settings = requestSettings();
@@ -127,16 +127,18 @@ function open(next) {
 }
 
 export async function show(id) {
-  const turn = ++opens;
   if (narrow.matches) toggle(history, false);
   history.draw(id);
-  if (id !== session.chat.id) {
-    const stored = id && (await store.load(id).catch(() => null));
-    if (turn !== opens) return;
-    if (id && !stored) toast("That conversation is not in this browser.");
-    open(stored ? (streaming.get(id) ?? new Session()).absorb(stored) : new Session());
-  }
-  if (server.state !== "locked") composer.focus();
+  if (server.state !== "locked") composer.focus(); // after the load, the user may be typing elsewhere
+  opening = null;
+  if (id === session.chat.id) return;
+  if (!id) return open(new Session());
+  const loading = (opening = store.load(id).catch(() => null));
+  const stored = await loading;
+  if (opening !== loading) return;
+  opening = null;
+  if (!stored) toast("That conversation is not in this browser.");
+  open(stored ? (streaming.get(id) ?? new Session()).absorb(stored) : new Session());
 }
 
 store.onChange(async (ids, elsewhere) => {
