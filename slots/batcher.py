@@ -26,7 +26,7 @@ def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int] | None = None) 
     rows = outputs = 0
     attention = 0.0
     for (slot, span), extra in zip(chosen, drafted or [0] * len(chosen), strict=True):
-        length = len(span.content) + extra + span.padding
+        length = len(span.content) + len(span.opening) + extra + span.padding
         rows += length
         attention += length * (len(slot.sequence.cache) + length / 2)
         outputs += len(span.probes) + (span.sampler is not None) + extra
@@ -71,6 +71,7 @@ class Batcher:
                 attended += len(slot.sequence.cache) + len(span.content)
                 chosen.append((slot, span))
         spare_cells = self._pool.room - sum(slot.pending for slot in running)
+        opened = self._add_openings(chosen, min(budget, spare_cells))
         if chosen and all(_streams(slot) for slot in running):
             shape = shape_of(chosen)
             spare = min(budget, outputs, spare_cells)
@@ -80,7 +81,7 @@ class Batcher:
                 del chosen[self._quickest_share(shape, len(chosen)) :]
                 self._add_repeats(chosen, shape, spare_cells // len(chosen))
         elif chosen and self._pads:
-            self._pad(chosen, min(budget, spare_cells))
+            self._pad(chosen, min(budget, spare_cells) - opened)
         for slot, span in chosen:
             slot.passed_over = 0
             self._pool.grow(slot.sequence, len(span.content) + span.extra_cells)
@@ -107,12 +108,25 @@ class Batcher:
             fitting = TILE * max(fitting // TILE, (streaming + TILE // 2) // TILE + 1 if streaming > TILE // 2 else 1)
         return min(self.limits.batch, max(fitting, streaming + 1))
 
+    def _add_openings(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> int:
+        """Text that a reply must start with needs no step of its own. Returns the rows taken."""
+        taken = 0
+        for slot, span in chosen:
+            job = slot.job
+            if job.prefilled or not (span.sampler and job.goal):
+                continue
+            stops_here = not self.limits.rewinds and len(job.tokens) in job.checkpoints
+            if not stops_here and len(job.goal.opening) <= min(spare_rows - taken, job.room_ahead):
+                span.opening = job.goal.opening
+                taken += len(span.opening)
+        return taken
+
     def _pad(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> None:
         """Deep in a context, a few dozen rows cost twice what a whole tile does."""
         slot, span = chosen[-1]
         plain = shape_of(chosen)
         missing = TILE - plain.rows
-        room = self.limits.window - len(slot.sequence.cache) - len(span.content)
+        room = self.limits.window - len(slot.sequence.cache) - len(span.content) - len(span.opening)
         if 0 < missing <= min(spare_rows, room) and not any(s.embed or s.marks or s.content.media for _, s in chosen):
             span.padding = missing
             if _WORTH_PADDING * self._curve.seconds(shape_of(chosen)) > self._curve.seconds(plain):

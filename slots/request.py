@@ -65,6 +65,7 @@ class Generate:
     min_indent: int = 0  # a line that is indented less ends the reply
     line_deadline: float | None = None  # seconds after which the next line break ends the reply
     sampling: Sampling = Sampling()  # what the sampler was made from, for display
+    opening: tuple[int, ...] = ()  # the sampler's first picks, if no logits can change them
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,11 +90,14 @@ class Span:
     padding: int = 0  # rows of filler after the content, which reach a quicker kernel and are then dropped
     repeats: int = 0  # further decodes, each of the token just sampled; the same for every span of a plan
     end_tokens: frozenset[int] = frozenset()  # these end the repeats
+    opening: Sequence[int] = ()  # the reply's, computed straight after the prompt; only its last row has logits
 
     @property
     def extra_cells(self) -> int:
         """Booked beyond the content, and given back if they go unused."""
-        return self.model_draft.count if self.model_draft else len(self.draft) + self.padding + self.repeats
+        if self.model_draft:
+            return self.model_draft.count
+        return len(self.opening) + len(self.draft) + self.padding + self.repeats
 
 
 @dataclass(slots=True)
@@ -111,7 +114,7 @@ class SpanResult:
     picks: list[Pick] = field(default_factory=list)
     error: Exception | None = None  # the cells were computed, but this request cannot go on
     drafted: int = 0
-    accepted: int = 0  # so many of the picks were drafted or repeated, and have their cells already
+    accepted: int = 0  # so many of the picks were opening, drafted or repeated, and have their cells already
 
 
 @dataclass(slots=True)
@@ -151,6 +154,12 @@ class Backend(Protocol):
 
     def encode(self, media: Media) -> object:
         """Prepare a media span for computing. Called on a thread of its own, beside the steps."""
+
+
+def pass_opening(sampler: Sampler, any_logits: Floats, result: SpanResult) -> None:
+    """Move the sampler past a span's opening."""
+    result.picks += sampler.sample(any_logits)
+    result.accepted = len(result.picks)
 
 
 def sample_through(sampler: Sampler, draft: Sequence[int], logits: Callable[[int], Floats], result: SpanResult) -> None:

@@ -20,6 +20,7 @@ from slotwise.slots.step import (
     StepResult,
     Truncate,
     Unshare,
+    pass_opening,
     repeat,
     sample_through,
 )
@@ -54,11 +55,15 @@ def fingerprint(cells):
 class FakeSampler:
     """Its state moves with every call, so a lost or repeated sample changes the rest of the reply."""
 
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, opening=()):
         self.state = seed
+        self.opening = opening
 
     def sample(self, logits):
         self.state += 1
+        forced, self.opening = self.opening, ()
+        if forced:
+            return [Pick(token) for token in forced]
         return [Pick((int(logits[0]) + self.state) % VOCABULARY)]
 
 
@@ -70,9 +75,10 @@ class ScriptedSampler:
         return [Pick(next(self.tokens))]
 
 
-def generation(prompt, max_tokens, seed=0, shift=None, **request):
+def generation(prompt, max_tokens, seed=0, shift=None, opening=(), **request):
     prompt = prompt if isinstance(prompt, TokenCache) else TokenCache(prompt)
-    return Request(prompt, Generate(FakeSampler(seed), PIECES, frozenset(), max_tokens, shift=shift), **request)
+    goal = Generate(FakeSampler(seed, opening), PIECES, frozenset(), max_tokens, shift=shift, opening=opening)
+    return Request(prompt, goal, **request)
 
 
 @dataclass(eq=False)
@@ -185,7 +191,7 @@ class FakeBackend:
         seen = []
         draft = [1] * span.model_draft.count if span.model_draft else span.draft
         computed = span.content.copy()
-        computed.tokens.extend([*draft, *[0] * span.padding])
+        computed.tokens.extend([*span.opening, *draft, *[0] * span.padding])
         for content, position in layout(computed, span.position):
             seen.append(fingerprint([*self.visible(span.sequence), (content, position)]))
             cells.append(Cell(content, position, seen[-1], {span.sequence}))
@@ -193,7 +199,9 @@ class FakeBackend:
         readings = [Reading([seen[probe.index]]) for probe in span.probes]
         result = SpanResult(readings)
         if span.sampler:
-            rows = seen[len(span.content) - 1 :]
+            rows = seen[len(span.content) + len(span.opening) - 1 :]
+            if span.opening:
+                pass_opening(span.sampler, None, result)
             sample_through(span.sampler, draft, lambda row: np.array([rows[row]], np.float32), result)
         return result
 

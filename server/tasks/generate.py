@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 
 from slotwise.server.errors import RequestError
@@ -56,6 +56,16 @@ def refuse_unless_generating(runtime: Runtime) -> None:
     raise RequestError(message, 501, "not_supported_error")
 
 
+@contextmanager
+def _blaming_the_request() -> Iterator[None]:
+    try:
+        yield
+    except GrammarError as error:
+        raise RequestError(f"the reply cannot go on under its schema or grammar: {error}") from None
+    except SamplingError as error:
+        raise RequestError(str(error)) from None
+
+
 class Generation:
     """Checked requests, `n` for each prompt. Nothing is computed until the events are read."""
 
@@ -81,19 +91,15 @@ class Generation:
         else:
             self._plan, self._new_guide = constraints.for_chat(conversation, prompts[0].text, options)
         self._pieces = constraints.speller.pieces if self._plan or self._new_guide else runtime.vocabulary.plain_pieces
-        self.requests = [self._request(prompt, choice) for prompt in prompts for choice in range(options.n)]
+        with _blaming_the_request():
+            self.requests = [self._request(prompt, choice) for prompt in prompts for choice in range(options.n)]
 
     async def events(self) -> AsyncGenerator[list[Event], None]:
         """Events as they happen. Closing the generator cancels the work."""
         splitters = [self._plan.splitter() if self._plan else None for _ in self.requests]
-        try:
-            with self.runtime.scheduler.submit(self.requests) as stream:
-                async for events in stream:
-                    yield list(_split(events, splitters))
-        except GrammarError as error:
-            raise RequestError(f"the reply cannot go on under its schema or grammar: {error}") from None
-        except SamplingError as error:
-            raise RequestError(str(error)) from None
+        with _blaming_the_request(), self.runtime.scheduler.submit(self.requests) as stream:
+            async for events in stream:
+                yield list(_split(events, splitters))
 
     async def replies(self) -> list[Reply]:
         prefills: dict[int, Prefilled] = {}
@@ -145,6 +151,7 @@ class Generation:
             sampling=sampling,
             min_indent=options.n_indent,
             line_deadline=options.t_max_predict_ms / 1000 if options.t_max_predict_ms > 0 else None,
+            opening=sampler.opening(),
         )
         probes = []
         if options.prompt_logprobs:

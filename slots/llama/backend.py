@@ -34,6 +34,7 @@ from slotwise.slots.step import (
     StepResult,
     Truncate,
     Unshare,
+    pass_opening,
     repeat,
     sample_through,
 )
@@ -180,8 +181,10 @@ class LlamaBackend:
             return SpanResult(self._read_vectors(span, span.embed, start))
         result = SpanResult([rows.read(self._row(start + p.index), p.tokens, p.top) for p in span.probes])
         if span.sampler:
-            last = start + len(span.content) - 1
+            last = start + len(span.content) + len(span.opening) - 1
             try:
+                if span.opening:
+                    pass_opening(span.sampler, self._row(last), result)
                 sample_through(span.sampler, span.draft, lambda offset: self._row(last + offset), result)
             except Exception as error:  # whatever went wrong is this request's alone
                 result.error = error

@@ -39,9 +39,12 @@ class Batch:
         starts, start = [], 0
         self._outputs[: self.native.n_tokens] = 0
         for span in spans:
-            drafted = start + len(span.content)
+            opened = start + len(span.content)
+            drafted = opened + len(span.opening)
             end = drafted + len(span.draft)
-            self._tokens[start:drafted] = span.content.tokens
+            self._tokens[start:opened] = span.content.tokens
+            if span.opening:
+                self._tokens[opened:drafted] = span.opening
             if span.draft:
                 self._tokens[drafted:end] = span.draft
             padded = end + span.padding

@@ -54,6 +54,7 @@ class ChainSampler:
         self._after_sampling = after_sampling
         self._bias = _bias(settings, vocabulary)
         self._guide = guide
+        self._end_tokens = vocabulary.end_tokens
         self._started = False
         self._forced: deque[int] = deque()  # the guide is past these already
         self._longest_run = max(1, window // 8)  # so that one context shift makes room for a run
@@ -72,15 +73,21 @@ class ChainSampler:
             if token >= 0:
                 self._note(token)
 
+    def opening(self) -> tuple[int, ...]:
+        """Before the first sample: what it will return whatever the logits, unless the reply ends with that."""
+        if self._guide is None or self._logprobs is not None:
+            return ()
+        self._start(self._guide)
+        run = tuple(self._forced)[: self._longest_run]
+        return run if self._end_tokens.isdisjoint(run) else ()
+
     def sample(self, logits: Floats) -> list[Pick]:
         """The next token, and then those that the guide leaves no choice about."""
         if self._guide is None:
             pick = self._draw(logits, logits if self._bans and self._top_k else self._biased(logits))
             self._note(pick.token)
             return [pick]
-        if not self._started:
-            self._started = True
-            self._forced.extend(self._guide.forced())
+        self._start(self._guide)
         picks = []
         if not self._forced:
             picks.append(self._draw_guided(logits, self._guide))
@@ -94,6 +101,11 @@ class ChainSampler:
         for pick in picks:
             self._note(pick.token)
         return picks
+
+    def _start(self, guide: Guide) -> None:
+        if not self._started:
+            self._started = True
+            self._forced.extend(guide.forced())
 
     def _biased(self, logits: Floats) -> Floats:
         if not self._bias:

@@ -152,6 +152,18 @@ def test_forced_tokens_have_the_models_own_logprobs(server):
     assert forced[:5] == pytest.approx(echoed["token_logprobs"][3:], abs=0.05)
 
 
+def test_the_choice_after_a_forced_opening_is_the_models_and_takes_one_step(server):
+    def steps():
+        return float(re.search(r"^llamacpp:n_decode_total (\S+)", server.http.get("/metrics").text, re.M)[1])
+
+    for country, capital in (("France", "Paris"), ("Italy", "Rome")):
+        before = steps()
+        grammar = f'root ::= " The capital of {country} is " ("Paris" | "Rome" | "Oslo")'
+        reply = server.complete("A fact.", grammar=grammar, temperature=0, max_tokens=20)
+        assert reply["choices"][0]["text"].endswith(capital)
+        assert steps() == before + 1
+
+
 def test_the_cache_is_right_after_forced_text(agent):
     text = agent.complete("Cities:", grammar='root ::= "forced text" [ab] " and more" [cd]', max_tokens=50)
     prompt = "Cities:" + text["choices"][0]["text"]

@@ -28,13 +28,14 @@ def write(vocabulary):
         guide = Guide(speller, vocabulary.end_tokens, grammar, thinking)
         sampler = ChainSampler(Sampling(temperature=0), vocabulary, [], 512, logprobs, guide=guide)
         wanted = [vocabulary.pieces.index(wish if isinstance(wish, bytes) else wish.encode()) for wish in wishes]
-        steps = []
+        opening, steps = sampler.opening(), []
         while not steps or steps[-1][-1].token not in vocabulary.end_tokens:
             logits = np.zeros(vocabulary.size, np.float32)
             logits[[vocabulary.eos, vocabulary.pieces.index(b"no")]] = 5, 2
             logits[wanted[len(steps) : len(steps) + 1]] = 9
             steps.append(sampler.sample(logits))
             assert len(steps) < 50
+        assert not opening or opening == tuple(pick.token for pick in steps[0])
         return b"".join(speller.pieces[pick.token] for picks in steps for pick in picks).decode(), steps
 
     return write

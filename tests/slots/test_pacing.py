@@ -56,6 +56,14 @@ async def test_a_prompt_beside_a_stream_keeps_to_the_pause(rig, pause, rows):
     assert max(map(sum, mixed)) == pytest.approx(rows, rel=0.25)
 
 
+@pytest.mark.parametrize(("limits", "steps"), [({}, 1), ({"rewinds": False}, 1), ({"batch": 6}, 2)])
+async def test_a_forced_opening_shares_the_prompts_step_where_it_fits(rig, limits, steps):
+    server = rig(**limits)
+    reply, _, usage = await server.finish(generation([1] * 5, 4, opening=(2, 3, 2)))
+    assert (reply[:3], usage.prompt_tokens, usage.generated_tokens, usage.drafted_tokens) == ([2, 3, 2], 5, 4, 0)
+    assert sum(bool(plan.spans) for plan in server.backend.plans) == steps
+
+
 async def test_many_forks_of_a_long_prefix_are_spread_over_steps(rig):
     server = rig(**LARGE | {"slots": 12, "attended": 1000})
     await server.finish(generation(TEXT, 1))

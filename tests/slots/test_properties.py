@@ -20,7 +20,7 @@ def alone(request, window):
     """The reference: no cache, no batches, no slots."""
     tokens, goal, reply = request.prompt.copy(), request.goal, []
     readings = [fakes.fingerprint(fakes.layout(tokens)[: probe.index + 1]) for probe in request.probes]
-    sampler = request.generates and fakes.FakeSampler(goal.sampler.state)
+    sampler = request.generates and fakes.FakeSampler(goal.sampler.state, goal.opening)
     while sampler and len(reply) < goal.max_tokens:
         if len(tokens) >= window:
             if not goal.shift:
@@ -28,9 +28,10 @@ def alone(request, window):
             start = tokens.floor(min(goal.shift.keep, window - 4))
             movable = len(tokens) - 1 - start
             tokens.remove(start, tokens.ceil(start + min(goal.shift.discard or movable // 2, movable - 1)))
-        reply.append(sampler.sample([fakes.fingerprint(fakes.layout(tokens))])[0].token)
-        tokens.tokens.append(reply[-1])
-    return reply, readings
+        picked = [pick.token for pick in sampler.sample([fakes.fingerprint(fakes.layout(tokens))])]
+        reply += picked
+        tokens.tokens.extend(picked)
+    return reply[: goal.max_tokens] if sampler else reply, readings
 
 
 def random_prompt(rng, earlier, window):
@@ -47,14 +48,15 @@ def random_prompt(rng, earlier, window):
     return prompt
 
 
-def random_request(rng, prompt):
+def random_request(rng, prompt, window):
     text = [index for index, token in enumerate(prompt.tokens) if token >= 0]
     probes = [Probe(index, (0,)) for index in sorted(rng.sample(text, min(len(text), rng.randint(1, 12))))]
     if rng.random() < 0.2:
         request = Request(prompt, Score(), probes)
     else:
         shift = ContextShift(rng.randint(0, 70), rng.choice([0, 0, 3, 100])) if rng.random() < 0.6 else None
-        request = fakes.generation(prompt, rng.choice([0, 1, 5, 20, 70]), rng.randrange(99), shift)
+        opening = tuple(rng.choices(range(3), k=min(rng.choice([0, 0, 1, 6]), window - len(prompt))))
+        request = fakes.generation(prompt, rng.choice([0, 1, 5, 20, 70]), rng.randrange(99), shift, opening)
         request = replace(request, probes=probes if rng.random() < 0.2 else ())
     return replace(
         request,
@@ -96,7 +98,7 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
     async def client():
         for _ in range(4):
             await server.ticks(rng.choice([0, 0, 10, 80]))
-            request = random_request(rng, random_prompt(rng, prompts, window))
+            request = random_request(rng, random_prompt(rng, prompts, window), window)
             prompts.append(request.prompt)
             expected = alone(request, window)
             with server.scheduler.submit([request]) as stream:
