@@ -18,6 +18,7 @@ _ATTENTION, _TILED_ATTENTION, _OUTPUT = range(len(KNOTS), len(KNOTS) + 3)
 _NOISE = 0.12  # of one measurement, as a share of it
 _COMMON_DRIFT, _OWN_DRIFT = 0.02, 0.002  # from one step to the next
 _FIRST_IMPRESSION = 0.3  # doubt left after the warm-up, which measures each size once, on a machine busy starting
+_ATTENTION_KINSHIP = 0.9  # both kinds scale with the model, so whole tiles tell what a shorter piece will cost
 _STALE_AFTER = 32  # steps
 _LARGEST_SURPRISE = 0.6  # beyond this a step was probably interrupted
 
@@ -41,6 +42,7 @@ class CostCurve:
         distance = np.abs(np.subtract.outer(np.log(KNOTS), np.log(KNOTS)))
         self._doubt: Numbers = np.eye(len(guess))  # covariance, relative to the terms at the start
         self._doubt[: len(KNOTS), : len(KNOTS)] = 0.5 * np.exp(-distance / 2)
+        self._doubt[_ATTENTION, _TILED_ATTENTION] = self._doubt[_TILED_ATTENTION, _ATTENTION] = _ATTENTION_KINSHIP
         self._drift: Numbers = _COMMON_DRIFT**2 + _OWN_DRIFT**2 * np.eye(len(guess))
 
     def predict(self, rows: NDArray[np.int64], attention: Numbers, outputs: NDArray[np.int64]) -> Numbers:

@@ -185,7 +185,8 @@ class Scheduler:
         deadline = time.perf_counter() + GATHER_SECONDS
         while self._expected and 0 < self.queued < self.limits.slots and time.perf_counter() < deadline:
             await asyncio.sleep(_GATHER_TICK)
-            await asyncio.sleep(0)  # a request is submitted a turn after it is prepared
+            if not self._expected:
+                await asyncio.sleep(0)  # a request is submitted a turn after it is prepared
 
     def _admit(self) -> None:
         for slot in [slot for slot in self.slots if slot.job.over or slot.job.stream.stalled]:

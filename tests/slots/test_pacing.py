@@ -41,6 +41,25 @@ def test_the_curve_learns_a_staircase_through_noise_and_keeps_its_shape_when_the
     assert predicted(curve, 8) == pytest.approx(2 * truth(8, 0), rel=0.25)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_whole_tiles_teach_the_curve_that_a_prompts_first_short_tail_is_worth_padding(seed):
+    def truth(rows, context):  # as measured with SmolLM2-135M
+        return 0.007 + 0.002 * rows + (1.6e-6 if rows >= 64 else 5e-6) * rows * context
+
+    rng, curve = np.random.default_rng(seed), CostCurve()
+
+    def run(steps):
+        for rows, context in steps:
+            curve.observe(Shape(rows, rows * context, 1), truth(rows, context) * rng.normal(1, 0.1))
+
+    run((rows, rows / 2) for rows in (1, 1, 4, 2, 8, 3, 16, 1, 6, 64, 32))
+    curve.distrust()
+    run([(31, 15), *((1, context) for context in range(31, 45)), *((64, context) for context in range(32, 2000, 64))])
+    for rows in (44, 59):
+        assert predicted(curve, rows, 2000) > 1.1 * predicted(curve, 64, 2000)
+    assert predicted(curve, 12, 2000) < predicted(curve, 64, 2000)
+
+
 @pytest.mark.parametrize(("pause", "rows"), [(None, 448), (0.1, 128), (0.03, 40)])
 async def test_a_prompt_beside_a_stream_keeps_to_the_pause(rig, pause, rows):
     server = rig(Policy(Drafting(ngrams=False), pause), **LARGE)
@@ -94,17 +113,23 @@ async def test_a_part_of_a_tile_is_padded_only_deep_in_a_context(rig):
     assert max(len(sequence.cells) for sequence in server.scheduler.pool.sequences()) == 3950
 
 
-@pytest.mark.parametrize(("patience", "first_step"), [(60, 2), (0.002, 1)])
-async def test_an_idle_scheduler_waits_a_moment_for_requests_that_are_being_prepared(
-    rig, monkeypatch, patience, first_step
-):
-    monkeypatch.setattr("slotwise.slots.scheduler.GATHER_SECONDS", patience)
+@pytest.mark.parametrize("turns", range(6, 10))
+async def test_an_idle_scheduler_waits_for_a_request_whichever_turn_its_preparation_ends_in(rig, monkeypatch, turns):
+    monkeypatch.setattr("slotwise.slots.scheduler.GATHER_SECONDS", 60)
+    monkeypatch.setattr("slotwise.slots.scheduler._GATHER_TICK", 0)
     server = rig(**LARGE)
     with server.scheduler.expecting():
         first = asyncio.create_task(server.finish(generation([1] * 20, 1)))
-        await (asyncio.sleep(0.02) if first_step == 2 else first)
+        await server.ticks(turns)
     await asyncio.gather(first, server.finish(generation([2] * 20, 1)))
-    assert next(len(plan.spans) for plan in server.backend.plans if plan.spans) == first_step
+    assert [len(plan.spans) for plan in server.backend.plans if plan.spans] == [2]
+
+
+async def test_an_idle_scheduler_does_not_wait_out_a_slow_preparation(rig):
+    server = rig(**LARGE)
+    with server.scheduler.expecting():
+        reply, _, _ = await asyncio.wait_for(server.finish(generation([1] * 20, 1)), 60)
+    assert len(reply) == 1
 
 
 async def test_a_short_prompt_overtakes_a_long_one(rig):
