@@ -9,7 +9,6 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import count
 from random import Random
 from statistics import median
 
@@ -21,7 +20,7 @@ from benchmarks.rounds import ratio, turns
 from benchmarks.workloads import WORKLOADS, Result, Workload, user
 
 EVERY_WORKLOAD = [*WORKLOADS, *schema_workloads.WORKLOADS, *decision_workloads.WORKLOADS]
-_MOST_DRAWS = 4  # for each round that counts
+_MOST_DRAWS = 4  # for each round that is wanted
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,19 +36,19 @@ async def run_rounds(workload: Workload, servers: list[Contestant], rounds: int)
     counted: list[list[Result]] = []
     for server in servers:
         await server.chat([user("Say hello.")], max_tokens=8)
-    for number in count():
-        if len(counted) == rounds or (counted and number >= _MOST_DRAWS * rounds):
-            break
-        if number >= _MOST_DRAWS * (rounds + 2):
-            raise SystemExit(f"this model does not do what the workload is named for: {workload.title}")
+    drawn = 0
+    while len(counted) < rounds and drawn < _MOST_DRAWS * (rounds + 2):
         results = {}
         for side in turns(len(servers), len(counted)):
-            results[side] = await workload.run(servers[side], Random(f"{workload.name} {number}"))
+            results[side] = await workload.run(servers[side], Random(f"{workload.name} {drawn}"))
             if not results[side].valid:
                 break
         else:
             counted.append([results[side] for side in range(len(servers))])
-    return [list(side) for side in zip(*counted, strict=True)], number - len(counted)
+        drawn += 1
+    if not counted:
+        raise SystemExit(f"this model does not do what the workload is named for: {workload.title}")
+    return [list(side) for side in zip(*counted, strict=True)], drawn - len(counted)
 
 
 def speeds_by_row(workload: Workload, results: list[list[Result]]) -> Iterator[tuple[str, list[list[float]]]]:

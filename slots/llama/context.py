@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from slotwise.slots.llama.model import Model
-from slotwise.slots.llama.native import EngineError, has_gpu, lib, take_error
+from slotwise.slots.llama.native import EngineError, exiting_on_abort, has_gpu, lib, take_error
 from slotwise.slots.step import Limits
 
 CACHE_TYPES = {
@@ -131,7 +131,8 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
         if (value := getattr(options.rope, field.name)) is not None:
             setattr(params, field.name, value)
     params.no_perf = True
-    context = lib.llama_init_from_model(model.handle, params)
+    with exiting_on_abort(model.path):
+        context = lib.llama_init_from_model(model.handle, params)
     if not context:
         raise EngineError(take_error())
 

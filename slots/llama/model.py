@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.slots.llama.loading import ModelOptions, model_params
-from slotwise.slots.llama.native import EngineError, lib, take_error
+from slotwise.slots.llama.native import EngineError, exiting_on_abort, lib, take_error
 from slotwise.slots.llama.vocabulary import Vocabulary
 
 __all__ = ["Model", "ModelOptions"]
@@ -21,7 +21,8 @@ class Model:
         self.path = path
         self._params = model_params(options)
         take_error()
-        self.handle = lib.llama_model_load_from_file(bytes(path), self._params)
+        with exiting_on_abort(path):
+            self.handle = lib.llama_model_load_from_file(bytes(path), self._params)
         if not self.handle:
             raise EngineError(take_error())
         try:

@@ -1,8 +1,14 @@
 """The binding, with its log routed to ours and a second handle for calls too short to drop the GIL for."""
 
+import contextlib
 import ctypes
 import logging
+import os
+import re
+import sys
 from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import llama_cpp.llama_cpp as binding
@@ -38,6 +44,25 @@ def take_error(about: str = "") -> str:
     message = next((line for line in list(_errors) if about in line), "" if about else "the engine gave no reason")
     _errors.clear()
     return " ".join(message.split())
+
+
+@contextlib.contextmanager
+def exiting_on_abort(path: Path) -> Iterator[None]:
+    """The engine asserts much about a file. No exception can leave a failed assertion, but a plain exit can."""
+
+    def leave(message: bytes) -> None:
+        cause = re.sub(r"^\S+:\d+: ", "", " ".join(message.decode(errors="replace").split()))
+        print(f"slotwise: cannot load {path}: the engine refuses it with these flags: {cause}", file=sys.stderr)
+        sys.stderr.flush()
+        os._exit(1)
+
+    on_abort = quick("ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p)
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(leave)
+    previous = on_abort(callback)
+    try:
+        yield
+    finally:
+        on_abort(previous)
 
 
 def _on_log(level: int, text: bytes, _: object) -> None:

@@ -36,6 +36,12 @@ def test_a_taken_port(model_path):
         assert f"127.0.0.1:{port}: Address already in use" in one_line(run("-m", model_path, "--port", port))
 
 
+@pytest.mark.parametrize("mode", ["serve", "inspect"])
+@pytest.mark.parametrize(("key", "cause"), [("block_count=int:0", "n_layer"), ("expert_count=int:3", "n_expert")])
+def test_metadata_that_fails_an_assertion_in_the_engine(tiny_model_path, mode, key, cause):
+    assert cause in one_line(run(mode, "-m", tiny_model_path, "--override-kv", f"llama.{key}", "--port", free_port()))
+
+
 def test_a_setting_that_the_engine_refuses(model_path):
     assert "flash" in one_line(run("-m", model_path, "-fa", "off", "-ctv", "q8_0", "--port", free_port())).lower()
 
