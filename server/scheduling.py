@@ -40,6 +40,10 @@ def policy_of(settings: Settings, limits: Limits, has_draft_model: bool) -> Poli
         log.warning("--cache-reuse is off: this model's cells cannot be shifted")
     if not limits.rewinds and (set(settings.spec_types) - {"none"} or settings.spec_default or has_draft_model):
         log.warning("drafts are off: this model's memory cannot roll back")
+    if settings.slot_prompt_similarity >= 1:
+        log.warning(
+            "-sps %g: no prefix saves that share of a prompt, so none is fetched", settings.slot_prompt_similarity
+        )
     return Policy(
         _drafting(settings, has_draft_model),
         stream_pause=settings.stream_pause and settings.stream_pause / 1000,
@@ -55,7 +59,14 @@ def policy_of(settings: Settings, limits: Limits, has_draft_model: bool) -> Poli
 def _drafting(settings: Settings, has_draft_model: bool) -> Drafting:
     types = set(settings.spec_types)
     if "none" in types:
-        return Drafting(ngrams=False)
+        if others := sorted(types - {"none"}) + ["the draft model"] * bool(settings.draft_model or settings.draft_repo):
+            log.warning("--spec-type none turns off %s", ", ".join(others))
+        if not settings.spec_default:
+            return Drafting(ngrams=False)
+        types = set()
+    for flag, length in (("draft-n-max", settings.spec_draft_n_max), ("ngram-map-k4v-size-m", settings.ngram_draft)):
+        if length is not None and length < settings.spec_draft_n_min:
+            log.warning("--spec-%s %d is below --spec-draft-n-min, so all such drafts are dropped", flag, length)
     if "draft-simple" in types and not has_draft_model:
         log.warning("--spec-type draft-simple has no draft model (-md): ngram-map-k4v runs in its place")
     for lacking in sorted(types - set(_OWN_TYPES)):

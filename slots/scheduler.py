@@ -30,6 +30,7 @@ log = logging.getLogger("slotwise")
 QUIET_SECONDS = 1.0  # without work, after which idle prefixes are copied to the tiers
 GATHER_SECONDS = 0.02  # the longest that an idle engine waits for requests that are about to be submitted
 _GATHER_TICK = 0.001
+_WRITING_TICK = 0.02
 
 
 class Scheduler:
@@ -57,6 +58,7 @@ class Scheduler:
         self._plan = StepPlan([], [])  # the latest
         self._failure: Exception | None = None
         self._expected = 0
+        self._worked_at = 0.0
 
     @property
     def queued(self) -> int:
@@ -158,6 +160,8 @@ class Scheduler:
             self._measure(chosen, result)
             self._commit(chosen, result)
         self.transfers.settle(plan.operations)
+        if chosen:
+            self._worked_at = time.perf_counter()
 
     def _start(self, engine: ThreadPoolExecutor, plan: StepPlan) -> asyncio.Future[StepResult]:
         """Return only once the engine thread has the GIL, or it would wait for every stream's writer."""
@@ -176,9 +180,12 @@ class Scheduler:
         if not (self._policy.archive_when_idle and self.transfers.worth_archiving()):
             await self._wake.wait()
             return
+        writing = self.store.writing  # one copy at a time bounds the memory that they take
+        until_quiet = self._worked_at + QUIET_SECONDS - time.perf_counter()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._wake.wait(), QUIET_SECONDS)
-        if not self._wake.is_set():
+            async with asyncio.timeout(max(until_quiet, _WRITING_TICK if writing else 0)):
+                await self._wake.wait()
+        if not (writing or self._wake.is_set()):
             self.transfers.archive_one()
 
     async def _gather(self) -> None:

@@ -4,15 +4,14 @@ import contextlib
 import logging
 import os
 import secrets
-import time
 from pathlib import Path
 
 from slotwise.slots.cache.snapshot import (
-    PARTIAL_SUFFIX,
     DamagedFile,
     NewerFile,
     Snapshot,
     read_snapshot,
+    remove_abandoned,
     write_snapshot,
 )
 from slotwise.slots.step import State
@@ -20,7 +19,6 @@ from slotwise.slots.step import State
 log = logging.getLogger("slotwise")
 
 _SUFFIX = ".kv"
-_ABANDONED_SECONDS = 600  # a younger partial file may be another server's
 
 
 class Disk:
@@ -32,16 +30,14 @@ class Disk:
         self.capacity = capacity
         self.used = 0
         self._engine = engine
+        if folder.exists() and not folder.is_dir():
+            raise NotADirectoryError(0, "it is not a folder")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK | os.X_OK):
             raise PermissionError(0, "Permission denied")
 
     def scan(self) -> list[Snapshot]:
         """This engine's entries, least recently used first."""
-        for partial in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
-            with contextlib.suppress(OSError):
-                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
-                    partial.unlink()
         paths = [path for path in self._make_room(0) if path.name.startswith(self._engine)]
         return [snapshot for path in paths if (snapshot := self._read(path, with_state=False))]
 
@@ -87,6 +83,7 @@ class Disk:
 
     def _make_room(self, size: int) -> list[Path]:
         """Delete the least recently used entries until `size` more fits, and return the rest."""
+        remove_abandoned(self.folder)
         entries = []
         for path in self.folder.glob(f"{'[0-9a-f]' * len(self._engine)}-{'[0-9a-f]' * 16}{_SUFFIX}"):
             with contextlib.suppress(OSError):

@@ -5,9 +5,12 @@
 Numbers are little-endian. The header is JSON, and holds the tokens and the state's size and CRC-32.
 """
 
+import contextlib
+import fcntl
 import os
 import struct
 import tempfile
+import time
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +24,7 @@ from slotwise.slots.tokens import MEDIA, Media, TokenCache
 MAGIC = b"SLOTWISE"
 VERSION = 1
 PARTIAL_SUFFIX = ".partial"
+_ABANDONED_SECONDS = 600  # for a partial file whose lock tells nothing
 _PREAMBLE = struct.Struct("<8sIII")
 
 
@@ -53,14 +57,32 @@ def write_snapshot(path: Path, snapshot: Snapshot, state: State) -> int:
     descriptor, partial = tempfile.mkstemp(PARTIAL_SUFFIX, ".", path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
+            _lock(file)
             file.write(_PREAMBLE.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header)
             file.write(state)
             file.flush()
             os.fsync(file.fileno())
-        Path(partial).replace(path)
+            Path(partial).replace(path)
     finally:
         Path(partial).unlink(missing_ok=True)
     return _PREAMBLE.size + len(header) + len(state)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Delete what killed writers left. A living one, of any server, locks its file before the first byte."""
+    for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        with contextlib.suppress(OSError), partial.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if time.time() - status.st_mtime > _ABANDONED_SECONDS or (status.st_size and _lock(file)):
+                partial.unlink()
+
+
+def _lock(file: BinaryIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:  # it is held, or the file system has no locks
+        return False
+    return True
 
 
 def read_snapshot(path: Path, with_state: bool) -> Snapshot:

@@ -34,6 +34,10 @@ class Store:
     def sizes(self) -> dict[str, int]:
         return {"ram": self._ram_used, "disk": self.disk.used if self.disk else 0}
 
+    @property
+    def writing(self) -> bool:
+        return not all(write.done() for write in self._writes)
+
     def _within(self, scope: Hashable) -> list[Snapshot]:
         label = _label(scope)
         return [entry for entry in self._entries if entry.labels.get("scope") == label]

@@ -67,6 +67,27 @@ async def test_a_quiet_moment_writes_the_cache_without_a_shutdown(rig, tmp_path,
         assert len(list(tmp_path.iterdir())) == archives
 
 
+async def test_one_quiet_moment_is_enough_for_every_prefix(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr("slotwise.slots.scheduler.QUIET_SECONDS", 0.2)
+    server = rig(store=on_disk(tmp_path))
+    await asyncio.gather(*(cached(server, [first] * 50) for first in (1, 2, 3, 4)))
+    while not list(tmp_path.iterdir()):  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    await server.ticks(100)
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_killed_writers_file_goes_and_a_living_ones_stays(tmp_path, monkeypatch):
+    disk, entry = Disk(tmp_path, 1 << 20, "00ff"), Snapshot(TokenCache([1]), {})
+    for sweep in (disk.scan, lambda: disk.write(Snapshot(TokenCache([2]), {}), b"cells")):
+        (tmp_path / ".killed.partial").write_bytes(b"half")
+        sweep()
+        assert not list(tmp_path.glob(".*"))
+    monkeypatch.setattr(os, "fsync", lambda _: Disk(tmp_path, 1 << 20, "00aa").scan())  # another server starts
+    disk.write(entry, b"whole")
+    assert disk.load(entry) == b"whole"
+
+
 @pytest.mark.parametrize("damage", [lambda d: d[:5], lambda d: d[:-1], lambda d: d[:-9] + b"?" + d[-8:], lambda d: b""])
 async def test_a_damaged_entry_costs_a_recompute(rig, tmp_path, damage):
     await filled(rig, tmp_path)
