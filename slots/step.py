@@ -43,6 +43,13 @@ class Shift:
     end: int
 
 
+@dataclass(frozen=True, slots=True)
+class Regroup:
+    """Lay private cells out again, one sequence's after another's. Nothing changes but where they are."""
+
+    tails: tuple[tuple[int, int], ...]  # a sequence, and the position from which its cells move
+
+
 @dataclass(slots=True, eq=False)
 class Export:
     """Copy out the cells before position `end`. The engine fills in `state`."""
@@ -62,7 +69,7 @@ class Import:
     loaded: bool = False
 
 
-Operation = Fork | Truncate | Unshare | Shift | Export | Import
+Operation = Fork | Truncate | Unshare | Shift | Regroup | Export | Import
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +150,7 @@ class Limits:
     outputs: int = 128  # probes in one step, each of which costs a row of logits
     rewinds: bool = True  # whether any prefix of a sequence is usable, or only the whole of it
     can_shift: bool = True
+    regroups: bool = False  # whether attention is quicker over cells that lie together
 
 
 class Backend(Protocol):

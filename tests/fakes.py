@@ -13,6 +13,7 @@ from slotwise.slots.step import (
     Fork,
     Import,
     Limits,
+    Regroup,
     Shift,
     Span,
     SpanResult,
@@ -162,6 +163,11 @@ class FakeBackend:
                 if not self.refuses_imports:
                     self.sequences[sequence] = [replace(cell, owners={sequence}) for cell in pickle.loads(state)]
                     operation.loaded = True
+            case Regroup(tails):
+                assert self.limits.rewinds
+                for sequence, start in tails:
+                    moved = [cell for cell in self.sequences[sequence] if cell.position >= start]
+                    assert moved and all(cell.owners == {sequence} for cell in moved), "a copy would need more cells"
             case Unshare(sequence):
                 copies = [replace(cell, owners={sequence}) for cell in self.sequences[sequence]]
                 self._remove(sequence, 0, float("inf"))

@@ -25,6 +25,7 @@ from slotwise.slots.step import (
     Fork,
     Import,
     Operation,
+    Regroup,
     Shift,
     Span,
     SpanResult,
@@ -152,11 +153,11 @@ class LlamaBackend:
                 if not self._load(sequence, self._save(sequence)):
                     # The ledger promised room, so it no longer describes the engine.
                     raise RuntimeError(f"could not copy sequence {sequence}: {take_error()}")
+            case Regroup(tails):
+                self._regroup(tails)
             case Export(sequence, end):
-                _copy(self._memory, sequence, self._scratch, 0, end)
                 with contextlib.suppress(MemoryError):  # the prefix is only lost
-                    operation.state = self._save(self._scratch)
-                _remove(self._memory, self._scratch, -1, -1)
+                    operation.state = self._save_part(sequence, 0, end)
             case Import(sequence, state, end):
                 loaded = self._load(self._scratch, state)
                 operation.loaded = loaded and 0 <= lib.llama_memory_seq_pos_max(self._memory, self._scratch) < end
@@ -165,6 +166,27 @@ class LlamaBackend:
                 else:
                     log.warning("a stored prefix could not be loaded: %s", take_error())
                 _remove(self._memory, self._scratch, -1, -1)
+
+    def _regroup(self, tails: tuple[tuple[int, int], ...]) -> None:
+        """The engine fills free cells in order, so all the tails leave before any comes back."""
+        try:
+            states = [self._save_part(sequence, start, -1) for sequence, start in tails]
+        except MemoryError:
+            return
+        for sequence, start in tails:
+            _remove(self._memory, sequence, start, -1)
+        for (sequence, _), state in zip(tails, states, strict=True):
+            if not self._load(self._scratch, state):
+                raise RuntimeError(f"could not move cells of sequence {sequence}: {take_error()}")
+            _copy(self._memory, self._scratch, sequence, -1, -1)
+            _remove(self._memory, self._scratch, -1, -1)
+
+    def _save_part(self, sequence: int, start: int, end: int) -> memoryview:
+        _copy(self._memory, sequence, self._scratch, start, end)
+        try:
+            return self._save(self._scratch)
+        finally:
+            _remove(self._memory, self._scratch, -1, -1)
 
     def _save(self, sequence: int) -> memoryview:
         # Unlike a bytearray, this is not cleared first, which would touch every page twice.

@@ -139,6 +139,7 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     memory = lib.llama_get_memory(context)
     caches = bool(memory) and lib.llama_get_causal_attn(context)
     rewinds = not (model.recurrent or model.sliding_window)
+    can_shift = caches and rewinds and bool(lib.llama_memory_can_shift(memory))
     # On a CPU a step longer than one micro-batch is no faster, and only keeps arrivals waiting.
     step = options.batch if has_gpu() and caches and not whole else micro_batch
     if not caches and not has_gpu():  # attention then spans the whole step, so its cost per token grows with the step
@@ -153,7 +154,9 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
         longest_span=lib.llama_n_ubatch(context),
         caches=caches,
         rewinds=rewinds,
-        can_shift=caches and rewinds and bool(lib.llama_memory_can_shift(memory)),
+        can_shift=can_shift,
+        # Only flash attention skips the cells of others, and only a cache that can shift is sure to be plain cells.
+        regroups=can_shift and options.flash_attention != "off" and not has_gpu(),
     )
 
 

@@ -10,6 +10,7 @@ import pytest
 from slotwise.slots.admission import Overloaded
 from slotwise.slots.cost import CostCurve, Shape
 from slotwise.slots.policy import Drafting, Policy
+from slotwise.slots.step import Regroup
 from tests.fakes import ScriptedSampler, generation
 
 LARGE = {"window": 2048, "cells": 4096, "batch": 512, "outputs": 128}
@@ -81,6 +82,14 @@ async def test_a_forced_opening_shares_the_prompts_step_where_it_fits(rig, limit
     reply, _, usage = await server.finish(generation([1] * 5, 4, opening=(2, 3, 2)))
     assert (reply[:3], usage.prompt_tokens, usage.generated_tokens, usage.drafted_tokens) == ([2, 3, 2], 5, 4, 0)
     assert sum(bool(plan.spans) for plan in server.backend.plans) == steps
+
+
+@pytest.mark.parametrize(("streams", "starts"), [(1, []), (3, [20, 36])])
+async def test_the_cells_of_streams_that_share_steps_are_regrouped_once_each(rig, streams, starts):
+    server = rig(**LARGE | {"regroups": True})
+    await asyncio.gather(*(server.finish(generation([first] * 20, 40)) for first in range(streams)))
+    moves = [move for plan in server.backend.plans for move in plan.operations if isinstance(move, Regroup)]
+    assert [[start for _, start in move.tails] for move in moves] == [[start] * streams for start in starts]
 
 
 async def test_many_forks_of_a_long_prefix_are_spread_over_steps(rig):
