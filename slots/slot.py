@@ -35,10 +35,10 @@ class Slot:
     running: bool = False  # until then it holds no cells: it is new, waiting or preempted
     leader: tuple[Slot, int] | None = None  # who is computing this job's prefix, and its length
     passed_over: int = 0  # steps in a row that had no room for it
-    scattered: int = 0  # its last cells, which lie between those of other streams
     looked_in_store: bool = False
     fetching: object = None  # the stored prefix that is on its way into the pool
     fetched: tuple[str, int] | None = None  # its tier, and how much the pool had without it
+    scattered: int = 0  # its last cells, which lie between those of other streams
 
     @property
     def awaits_prefix(self) -> bool:

@@ -198,7 +198,7 @@ def test_https_a_prefix_and_json_logs(tiny, tmp_path):
         (["--api-key-file", "/dev/null"], "holds no key"),
         (["--ssl-key-file", __file__], "needs both"),
         (["--ssl-key-file", __file__, "--ssl-cert-file", __file__], "not a PEM key"),
-        (["--cache-dir", __file__], "is not a folder"),
+        (["--cache-dir", __file__], f"--cache-dir {__file__}: it is not a folder"),
     ],
 )
 def test_bad_settings_get_one_line(tiny, flags, cause):
