@@ -36,7 +36,8 @@ COPY README.md ./
 COPY server server
 COPY slots slots
 COPY webui webui
-RUN /opt/slotwise/bin/pip install --no-cache-dir .
+RUN /opt/slotwise/bin/pip install --no-cache-dir . \
+    && test -f /opt/slotwise/lib/python3*/site-packages/slotwise/slots/kernels/library.abi3.so
 
 
 FROM python:3.12-slim AS gateway

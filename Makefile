@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+KERNELS := $(shell find slots/kernels -name "*.h" -o -name "*.cpp")
 
 .PHONY: run test lint docs benchmark
 
@@ -11,11 +12,13 @@ run: $(VENV)/.installed
 test: lint
 	$(BIN)/python scripts/browser.py
 	$(BIN)/python scripts/prometheus.py
+	$(BIN)/python scripts/emulators.py
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.installed-dev build/mypy/slotwise
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 	$(BIN)/mypy -p slotwise
 	$(BIN)/mypy --scripts-are-modules scripts/*.py
 	$(BIN)/lint-imports
@@ -32,11 +35,13 @@ $(VENV)/.engine:
 	$(BIN)/python scripts/engine.py install
 	@touch $@
 
-$(VENV)/.installed: $(VENV)/.engine pyproject.toml
+$(VENV)/.installed: $(VENV)/.engine pyproject.toml $(KERNELS)
+	@echo "Installing slotwise and compiling its kernels, which takes about a minute."
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.engine pyproject.toml
+$(VENV)/.installed-dev: $(VENV)/.engine pyproject.toml $(KERNELS)
+	@echo "Installing slotwise and compiling its kernels, which takes about a minute."
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
 

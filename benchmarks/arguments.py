@@ -1,6 +1,7 @@
 """The command line that every race shares."""
 
 import argparse
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,6 +22,17 @@ def race_parser(
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=rounds)
     return parser
+
+
+def quantized_file(repo: str, kind: str, peer: Path) -> Path:
+    """Made once, from 16-bit weights, by the llama-quantize that lies beside the peer."""
+    source = locate(ModelSource(repo=repo, weight_type="f16")).path
+    path = source.with_name(f"{kind}-from-{source.name}")
+    if not path.exists():
+        unfinished = path.with_suffix(".part")
+        subprocess.run([peer.with_name("llama-quantize"), source, unfinished, kind], check=True, capture_output=True)
+        unfinished.rename(path)
+    return path
 
 
 def model_file(name: str) -> Path:

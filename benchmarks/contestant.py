@@ -45,14 +45,16 @@ class Contestant:
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = tempfile.TemporaryFile()
         command = [*self.command, "--host", "127.0.0.1", "--port", str(self.port)]
+        started = time.perf_counter()
         self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log)
         while self.process.poll() is None:
             try:
-                if httpx.get(f"{self.url}/v1/models").is_success:
+                if httpx.get(f"{self.url}/v1/models", verify=False).is_success:  # loading certificates is slow
+                    self.startup_seconds = time.perf_counter() - started
                     return self
             except httpx.TransportError:
                 pass
-            time.sleep(0.1)
+            time.sleep(0.05)
         self._log.seek(0)
         raise SystemExit(f"{command[0]} did not start:\n{self._log.read().decode()[-2000:]}")
 

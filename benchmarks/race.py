@@ -9,11 +9,12 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from random import Random
 from statistics import median
 
 from benchmarks import decision_workloads, schema_workloads
-from benchmarks.arguments import model_file, race_parser
+from benchmarks.arguments import model_file, quantized_file, race_parser
 from benchmarks.contestant import Contestant
 from benchmarks.peer_flags import CANDIDATES
 from benchmarks.rounds import ratio, turns
@@ -26,6 +27,9 @@ _MOST_DRAWS = 4  # for each round that is wanted
 def parse_arguments() -> argparse.Namespace:
     parser = race_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=[workload.name for workload in EVERY_WORKLOAD])
+    parser.add_argument(
+        "--quantize", metavar="TYPE", help="race on the repository's model in this type, such as Q4_K_M"
+    )
     parser.add_argument("--tuned", action="store_true", help="also race the peer with the best flags known for it")
     parser.add_argument("--search", action="store_true", help="instead, try candidate flags on the peer alone")
     return parser.parse_args()
@@ -57,9 +61,12 @@ def speeds_by_row(workload: Workload, results: list[list[Result]]) -> Iterator[t
         yield title, [[result.other_speeds[title] for result in side] for side in results]
 
 
-def race_rows(workload: Workload, results: list[list[Result]], void: int, memory: list[int]) -> Iterator[list[str]]:
+def race_rows(
+    workload: Workload, results: list[list[Result]], void: int, servers: list[Contestant]
+) -> Iterator[list[str]]:
     details = [
-        " / ".join(f"{size / 1e6:.0f}" for size in memory),
+        " / ".join(f"{server.peak_memory() / 1e6:.0f}" for server in servers),
+        " / ".join(f"{server.startup_seconds:.1f}" for server in servers),
         f"{len(results[0])} + {void} void",
         " / ".join(side[-1].note for side in results),
     ]
@@ -86,11 +93,15 @@ def sides_of(workload: Workload, arguments: argparse.Namespace, folder: str) -> 
 
 def main() -> None:
     arguments = parse_arguments()
-    model = model_file(arguments.model)
-    columns = ["Workload", "Over the peer", "Over the tuned peer", "Median speed", "Peak MB", "Rounds", "Last round"]
+    if arguments.quantize:
+        model = quantized_file(arguments.model, arguments.quantize, Path(shlex.split(arguments.peer)[0]))
+    else:
+        model = model_file(arguments.model)
+    columns = ["Workload", "Over the peer", "Over the tuned peer", "Median speed"]
+    columns += ["Peak MB", "Start-up seconds", "Rounds", "Last round"]
     if arguments.search:
         columns = ["Workload", "The peer's flags", "Over the peer without them"]
-    print(f"{arguments.model}, {arguments.threads} threads. Lists are ours / peer / tuned.\n")
+    print(f"{model}, {arguments.threads} threads. Lists are ours / peer / tuned.\n")
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for workload in EVERY_WORKLOAD:
         if workload.name not in (arguments.only or [workload.name]):
@@ -104,8 +115,10 @@ def main() -> None:
                 for side, more in sides_of(workload, arguments, folder)
             ]
             results, void = asyncio.run(run_rounds(workload, servers, arguments.rounds))
-            memory = [server.peak_memory() for server in servers]
-        for row in search_rows(workload, results) if arguments.search else race_rows(workload, results, void, memory):
+            rows = list(
+                search_rows(workload, results) if arguments.search else race_rows(workload, results, void, servers)
+            )
+        for row in rows:
             print(f"| {' | '.join(row)} |", flush=True)
 
 

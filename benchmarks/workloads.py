@@ -12,8 +12,10 @@ from benchmarks.contestant import Answer, Contestant, Json
 from benchmarks.peer_flags import LEAN, SHORT_NGRAMS
 
 EIGHT_SLOTS = "-np 8 -c 16384"
+STORY_OPENING = {"role": "assistant", "content": "Once upon a time, in a small village,"}  # or it copies the prefix
 _LOOPING = 0.25  # a share of copied text that free text does not reach
 _COPYING = 0.9
+_WITH_PROMPT = "The same, with its prompt's time"
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,35 @@ def streams(clients: int, tokens: int) -> Callable[[Contestant, Random], Awaitab
     return run
 
 
+async def cold_prompt(server: Contestant, rng: Random) -> Result:
+    answer = await server.chat([user(prose.document(rng, 1000))], max_tokens=1)
+    seconds, tokens = time.perf_counter() - answer.started, answer.usage["prompt_tokens"]
+    return Result(tokens / seconds, f"{tokens} in, {answer.cached} cached")
+
+
+def behind_prefix(clients: int, prefix_tokens: int, tokens: int) -> Callable[[Contestant, Random], Awaitable[Result]]:
+    """Streams that follow a long system prompt, which the server has already read."""
+    prefix = prose.document(Random(prefix_tokens), prefix_tokens)
+
+    def stories(server: Contestant, rng: Random, tokens: int) -> Awaitable[list[Answer]]:
+        chats = [[system(prefix), user(prose.story_request(rng)), STORY_OPENING] for _ in range(clients)]
+        return asyncio.gather(
+            *(server.chat(chat, max_tokens=tokens, ignore_eos=True, seed=rng.getrandbits(30)) for chat in chats)
+        )
+
+    async def run(server: Contestant, rng: Random) -> Result:
+        await stories(server, rng, 2)
+        answers = await stories(server, rng, tokens)
+        result = throughput(answers)
+        if clients == 1:
+            result = replace(result, speed=generation_speed(answers[0], prefix, copies=False).speed)
+        cached = all(answer.cached >= 0.95 * prefix_tokens for answer in answers)
+        copied = sum(copied_share(answer.text, prefix) for answer in answers) / clients
+        return replace(result, valid=cached and copied < _LOOPING)
+
+    return run
+
+
 async def burst(server: Contestant, rng: Random) -> Result:
     shared = system(prose.document(rng, 1000))
     return await together(
@@ -111,7 +142,7 @@ def generation_speed(answer: Answer, source: str, copies: bool) -> Result:
     note = f"{answer.tokens} out, {copied:.0%} copied, {answer.timings.get('draft_n', 0)} drafted"
     whole = answer.tokens / (answer.arrivals[-1] - answer.started)
     valid = copied >= _COPYING if copies else copied < _LOOPING
-    return Result(speed, note, {"The same, with its prompt's time": whole}, valid)
+    return Result(speed, note, {_WITH_PROMPT: whole}, valid)
 
 
 async def code_edit(server: Contestant, rng: Random) -> Result:
@@ -122,6 +153,12 @@ async def code_edit(server: Contestant, rng: Random) -> Result:
     return generation_speed(
         await server.chat([user(request), opening], max_tokens=200, temperature=0, stop="```"), code, copies=True
     )
+
+
+async def first_code_edit(server: Contestant, rng: Random) -> Result:
+    server.restart()
+    result = await code_edit(server, rng)
+    return replace(result, speed=result.other_speeds[_WITH_PROMPT], other_speeds={})
 
 
 async def imitation(server: Contestant, rng: Random) -> Result:
@@ -156,12 +193,22 @@ async def restart(server: Contestant, rng: Random) -> Result:
 
 
 WORKLOADS = [
+    Workload("prompt", "A cold prompt of 1,000 tokens", cold_prompt, tuned_flags="-np 1 -lm none --no-repack"),
     Workload("one", "One stream of free text", streams(1, 192), tuned_flags=f"-np 1 {LEAN}"),
     Workload("two", "Two streams, unrelated prompts", streams(2, 96), tuned_flags=f"-np 2 {LEAN}"),
     Workload("eight", "Eight streams, unrelated prompts", streams(8, 64), EIGHT_SLOTS, tuned_flags="-lm none"),
+    Workload("deep", "One stream, 4,000 tokens in", behind_prefix(1, 4000, 96), "-np 1", tuned_flags=LEAN),
+    Workload(
+        "prefix",
+        "Eight streams behind one cached 2,000-token prefix",
+        behind_prefix(8, 2000, 64),
+        "-np 8 -c 20480",
+        tuned_flags="-fa off",
+    ),
     Workload("burst", "Eight clients behind a cold 1,000-token system prompt", burst, EIGHT_SLOTS, tuned_flags="-np 1"),
     Workload("conversations", "Twelve three-turn conversations on 4 slots", conversations, "-np 4 -c 8192"),
     Workload("copy", "A code edit that copies its input", code_edit, tuned_flags=SHORT_NGRAMS),
+    Workload("first-copy", "That edit and its prompt, on a fresh server", first_code_edit, tuned_flags=SHORT_NGRAMS),
     Workload("resemble", "Output that resembles its input", imitation, tuned_flags=LEAN),
     Workload("pause", "Longest pause while a 2,000-token prompt arrives", interruption, unit="/s", tuned_flags="-b 64"),
     Workload(

@@ -2,7 +2,7 @@
 
 install   build the binding's wheel if it is not cached, and install it into this Python
 source    print the folder of the engine's source, fetching it if need be
-peer      print the path of llama-server built from that source, building it if need be
+peer      print the path of llama-server built from that source, building it (and llama-quantize) if need be
 """
 
 import fcntl
@@ -121,13 +121,13 @@ def peer() -> Path:
     name, options = backend()
     folder = build_folder("peer", options)
     program = folder / "bin" / "llama-server"
-    if not program.exists():
+    if not (program.exists() and program.with_name("llama-quantize").exists()):
         if not shutil.which("cmake"):
             sys.exit("Building llama-server needs cmake")
         say(f"Compiling llama-server for {name}. This happens once.")
         options += ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{part}=OFF" for part in PEER_OMITS)]
         run_with_progress(["cmake", "-S", str(source()), "-B", str(folder), *options])
-        run_with_progress(["cmake", "--build", str(folder), "--target", "llama-server"])
+        run_with_progress(["cmake", "--build", str(folder), "--target", "llama-server", "llama-quantize"])
     return program
 
 

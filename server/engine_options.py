@@ -11,13 +11,17 @@ from slotwise.server.models.locate import ModelSource
 from slotwise.server.purpose import Purpose
 from slotwise.slots.llama import huge_pages
 from slotwise.slots.llama.context import ContextOptions, Rope, longest_window, pool_and_window
+from slotwise.slots.llama.kernels import Kernels
 from slotwise.slots.llama.model import Model, ModelOptions
 from slotwise.slots.llama.native import has_gpu
 
 log = logging.getLogger("slotwise")
 
 _DEFAULT_SLOTS = 4
-_COPIED_SHARE = 0.25  # of the free memory, that a private copy of the weights may take
+# The shares of free memory that a private copy of the weights may take.
+_PACKED_SHARE = 0.8  # for our matrix kernels
+_COPIED_SHARE = 0.25  # for huge pages alone, which gain far less
+_WITHOUT_MAPPING = {"auto": "none", "mmap+mlock": "mlock"}
 _EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
 _FEED_FORWARD = r"\.ffn_(up|down|gate)\."
 
@@ -50,16 +54,32 @@ def model_options(settings: Settings) -> ModelOptions:
         host_buffers=not settings.no_host,
         check_tensors=settings.check_tensors,
         numa=settings.numa,
+        kernels=settings.kernels,
     )
 
 
 def with_quickest_loading(options: ModelOptions, path: Path) -> ModelOptions:
-    """Where no flag says how to read the weights, and there is room, copy them: only a copy can have huge pages."""
-    if options.load_mode != "auto" or options.lazy_mode == "on" or options.numa or has_gpu():
+    """Copy the weights where the flags allow it and there is room: only a copy can be packed, or have huge pages."""
+    # Under --numa the pages must be first touched by the threads that use them. A GPU borrows weights for long prompts.
+    if options.load_mode == "mmap" or options.numa or (has_gpu() and options.devices != ()):
         return options
     size = sum(shard.stat().st_size for shard in shard_paths(path))
+    if options.load_mode == "auto" and size > _PACKED_SHARE * free_memory():
+        return replace(options, repack=False)  # the engine's own repacking would copy them too
+    if options.repack and Kernels.choose(options.kernels).has_matrices:
+        load_mode = _WITHOUT_MAPPING.get(options.load_mode, options.load_mode)
+        return replace(options, packs_weights=True, load_mode=load_mode)
+    if options.load_mode != "auto" or options.lazy_mode == "on":
+        return options
     copies = huge_pages.offered() and huge_pages.LEAST_SIZE <= size <= _COPIED_SHARE * free_memory()
     return replace(options, load_mode="none") if copies else options
+
+
+def draft_model_options(settings: Settings, path: Path) -> ModelOptions:
+    options = ModelOptions(
+        settings.draft_gpu_layers, devices=settings.devices, repack=settings.repack, kernels=settings.kernels
+    )
+    return with_quickest_loading(options, path)
 
 
 def _kept_in_ram(settings: Settings) -> list[str]:
@@ -104,7 +124,6 @@ def context_options(settings: Settings, purpose: Purpose) -> ContextOptions:
         offload_operations=settings.op_offload,
         expert_cache=settings.moe_cache_mib << 20,
         expert_cpu_share=settings.moe_cache_cpu_share,
-        tunes_kernels=purpose.generates and not settings.deterministic,
     )
 
 

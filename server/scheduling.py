@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from slotwise.server.engine_options import draft_model_options
 from slotwise.server.errors import StartupError
 from slotwise.server.fingerprint import file_fingerprint
 from slotwise.server.flags.table import Settings
@@ -17,7 +18,7 @@ from slotwise.slots.cache.disk import Disk
 from slotwise.slots.cache.store import Store
 from slotwise.slots.llama.context import ContextOptions
 from slotwise.slots.llama.draft_model import DraftModel
-from slotwise.slots.llama.model import Model, ModelOptions
+from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import EngineError
 from slotwise.slots.policy import Drafting, Policy
 from slotwise.slots.step import Limits
@@ -94,7 +95,7 @@ def load_draft_model(settings: Settings, target: Model, options: ContextOptions)
     path = locate(source).path
     options = replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
     try:
-        model = Model(path, ModelOptions(gpu_layers=settings.draft_gpu_layers, devices=settings.devices))
+        model = Model(path, draft_model_options(settings, path))
         return DraftModel(model, options, target.vocabulary)
     except EngineError as error:
         raise StartupError(f"cannot use {path} as a draft model: {error}") from None

@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from slotwise.server.engine_options import context_options, model_options, model_source
+from slotwise.server.engine_options import (
+    context_options,
+    draft_model_options,
+    model_options,
+    model_source,
+    with_quickest_loading,
+)
 from slotwise.server.fit.bound import size_of_files
 from slotwise.server.flags.table import Settings
 from slotwise.server.models.locate import locate
@@ -13,7 +19,7 @@ from slotwise.server.purpose import purpose_of
 from slotwise.server.scheduling import wants_draft_model
 from slotwise.slots.llama.context import ContextOptions, create_context
 from slotwise.slots.llama.memory import MemoryUse, context_use, projector_use
-from slotwise.slots.llama.model import Model, ModelOptions
+from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import lib
 from slotwise.slots.step import Limits
 
@@ -44,11 +50,11 @@ class Estimator:
         self, path: Path, settings: Settings, projector: Path | None = None, draft: Path | None = None
     ) -> None:
         self._path = path
-        self._options = replace(model_options(settings), dry_run=True, adapters=(), check_tensors=False)
+        options = with_quickest_loading(model_options(settings), path)
+        self._options = replace(options, dry_run=True, adapters=(), check_tensors=False)
         self._projector = projector_use(projector, settings.mmproj_offload) if projector else []
         self.model = Model(path, self._options)
-        draft_options = ModelOptions(settings.draft_gpu_layers, devices=settings.devices, dry_run=True)
-        self._draft = Model(draft, draft_options) if draft else None
+        self._draft = Model(draft, replace(draft_model_options(settings, draft), dry_run=True)) if draft else None
 
     def __call__(self, settings: Settings) -> Estimate:
         if settings.gpu_layers != self._options.gpu_layers:

@@ -25,14 +25,17 @@ class Flag:
     takes_scale: bool = False  # "VALUE 0.5" means "VALUE:0.5"
 
 
-def option(usage: str, parse: Callable[[str], Any], default: T, help: str, env: str = "", **traits: Any) -> T:
+def option(
+    usage: str, parse: Callable[[str], Any], default: T, help: str, env: str = "", kw_only: bool = False, **traits: Any
+) -> T:
     """A flag that takes a value. `usage` is its spellings and then a placeholder: "-c --ctx-size N".
 
-    `traits` are further fields of Flag, such as `adds`.
+    `traits` are further fields of Flag, such as `adds`. A new flag is `kw_only`, so that the positional arguments of
+    Settings keep their places.
     """
     *spellings, placeholder = usage.split()
     flag = Flag(tuple(spellings), help, _variable(env), parse, placeholder, **traits)
-    return field(default=default, metadata={"flag": flag})
+    return field(default=default, kw_only=kw_only, metadata={"flag": flag})
 
 
 def switch(usage: str, default: T, help: str, env: str = "") -> T:

@@ -14,8 +14,8 @@ from slotwise.slots.llama import logits as rows
 from slotwise.slots.llama.batch import Batch
 from slotwise.slots.llama.context import ContextOptions, create_context, pooling_of
 from slotwise.slots.llama.draft_model import DraftModel
-from slotwise.slots.llama.kernels import KernelChoice, kernel_switch
 from slotwise.slots.llama.marks import decode_marked
+from slotwise.slots.llama.memory import packed_bytes
 from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import has_gpu, lib, quick, take_error
 from slotwise.slots.llama.vision import Projector
@@ -70,13 +70,13 @@ class LlamaBackend:
         self.pooling = pooling_of(self._context)
         self._memory = lib.llama_get_memory(self._context)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
-        switch = kernel_switch(self._context) if options.tunes_kernels else None
-        self._kernels = KernelChoice(switch) if switch else None
+        self.packed_bytes = packed_bytes(self._context)
         self._row_type = ctypes.c_float * model.vocabulary.size
         self._rows: dict[int, Floats] = {}  # views of the engine's logits, by address
         self._adapters: tuple[float, ...] = ()
 
     def run(self, plan: StepPlan) -> StepResult:
+        self._model.kernels.select()
         for operation in plan.operations if self._memory else ():
             self._apply(operation)
         if not plan.spans:
@@ -105,8 +105,12 @@ class LlamaBackend:
         return StepResult([self._read(span, row) for row, span in enumerate(spans)], seconds)
 
     def encode(self, media: Media) -> object:
+        return on_passing_thread(partial(self._encode, media))
+
+    def _encode(self, media: Media) -> Floats:
         assert self._projector
-        return on_passing_thread(partial(self._projector.encode, media))
+        self._model.kernels.select()
+        return self._projector.encode(media)
 
     def _decode(self, spans: list[Span]) -> list[int]:
         starts = self._batch.fill(spans)
@@ -117,12 +121,6 @@ class LlamaBackend:
         return starts
 
     def _decode_batch(self) -> None:
-        if self._kernels:
-            self._kernels.run(self._batch.native.n_tokens, self._compute)
-        else:
-            self._compute()
-
-    def _compute(self) -> None:
         self._check(lib.llama_decode(self._context, self._batch.native))
         if self._asynchronous:  # a GPU is still working, and reading logits holds the GIL
             lib.llama_synchronize(self._context)

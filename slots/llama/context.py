@@ -69,7 +69,6 @@ class ContextOptions:
     offload_operations: bool = True
     expert_cache: int = 0  # bytes of VRAM for experts that live in RAM
     expert_cpu_share: float = 0.0
-    tunes_kernels: bool = False  # by timing them, so that rounding varies from run to run
 
 
 def longest_window(model: Model, rope: Rope) -> int:

@@ -45,12 +45,16 @@ def device_named(name: str) -> int:
 
 def buffer_type_named(name: str) -> int:
     types = [found for handle in _handles() if (found := _buffer_type(handle))]
-    return _choose("buffer type", name, {_buffer_name(found).decode(): found for found in types})
+    return _choose("buffer type", name, {name_of_buffer(found): found for found in types})
 
 
 def place_of_device(handle: int | None) -> str:
     """Whose memory a device uses: its own, by its name, or RAM."""
     return _name(handle).decode() if handle and _kind(handle) not in (_CPU, _ACCELERATOR) else RAM
+
+
+def name_of_buffer(buffer_type: int) -> str:
+    return str(_buffer_name(buffer_type).decode())
 
 
 def place_of_buffer(buffer_type: int) -> str:

@@ -33,6 +33,8 @@ class ModelOptions:
     check_tensors: bool = False
     numa: str = ""
     dry_run: bool = False  # allocate nothing: such a model, and its contexts, can only be measured
+    kernels: str = "auto"  # or "engine", or an instruction set
+    packs_weights: bool = False  # copy them into the layout that our matrix kernels need
 
 
 class _Placement(ctypes.Structure):

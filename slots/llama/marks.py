@@ -4,17 +4,12 @@ import ctypes
 from itertools import count, takewhile
 from typing import Any
 
+from slotwise.slots.llama import shim
 from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import lib, quick
 from slotwise.slots.llama.vocabulary import Vocabulary
 from slotwise.slots.step import Span
 
-# These come from a staging header that has no C linkage, so a build may lack them.
-_SETTERS = {
-    "order": "_Z34llama_batch_ext_set_decision_orderP15llama_batch_exti20llama_decision_order",
-    "group": "_Z34llama_batch_ext_set_decision_groupP15llama_batch_extii",
-}
-_LABEL = "_Z26llama_model_decision_labelPK11llama_modelj"
 _DECODE = 1
 
 _pointer, _int, _bool = ctypes.c_void_p, ctypes.c_int32, ctypes.c_bool
@@ -24,14 +19,14 @@ _set_output = quick("llama_batch_ext_set_output_logits", _bool, _pointer, _int, 
 
 
 def supports_marks(kind: str) -> bool:
-    return hasattr(lib._lib, _SETTERS[kind])
+    return hasattr(shim.library(), f"slotwise_set_decision_{kind}")
 
 
 def decision_labels(model: Model) -> list[str]:
     """`<architecture>.decision.labels`, which is an array and so is missing from the model's metadata."""
-    if not hasattr(lib._lib, _LABEL):
+    if not shim.library():
         return []
-    label = quick(_LABEL, ctypes.c_char_p, _pointer, ctypes.c_uint32)
+    label = shim.library().slotwise_decision_label
     texts = takewhile(lambda text: text is not None, (label(model.handle, index) for index in count()))
     return [text.decode(errors="replace") for text in texts]
 
@@ -57,7 +52,7 @@ def decode_marked(context: Any, span: Span) -> int:
             if span.embed or index in wanted:
                 _set_output(batch, index, True)
         if any(marks):
-            set_mark = quick(_SETTERS[span.marks.kind], _bool, _pointer, _int, _int)
+            set_mark = getattr(shim.library(), f"slotwise_set_decision_{span.marks.kind}")
             if not all(set_mark(batch, index, mark) for index, mark in enumerate(marks) if mark):
                 return -1
         return int(lib.llama_process(context, _DECODE, batch))

@@ -1,24 +1,13 @@
 """What the engine allocates, or in a dry run would allocate, by its own account."""
 
 import ctypes
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from slotwise.slots.llama.devices import RAM, place_of_buffer, place_of_device
-from slotwise.slots.llama.native import EngineError, lib, load_mtmd, take_error
-
-# These have no C linkage, and return a std::map, whose tree is walked here in machine words.
-_CONTEXT_USE = "_Z26llama_get_memory_breakdownPK13llama_context"
-_PROJECTOR_USE = "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"
-_ROOT, _LEFT, _RIGHT = (1, 0, 1) if sys.platform == "darwin" else (2, 2, 3)  # libc++, or libstdc++
-_KEY = 4
-
-
-class _Map(ctypes.Structure):
-    _fields_ = [("words", ctypes.c_size_t * 8)]  # with room for the fields that follow the projector's map
+from slotwise.slots.llama import shim
+from slotwise.slots.llama.devices import RAM, name_of_buffer, place_of_buffer, place_of_device
+from slotwise.slots.llama.native import EngineError, load_mtmd, take_error
 
 
 @dataclass(slots=True)
@@ -37,13 +26,13 @@ class MemoryUse:
 
 
 def can_measure() -> bool:
-    return hasattr(lib._lib, _CONTEXT_USE)
+    return shim.library() is not None
 
 
 def context_use(context: Any) -> dict[str, MemoryUse]:
     """By place, the model's weights included."""
     uses = {RAM: MemoryUse()}
-    for buffer_type, weights, cache, compute in _entries(lib._lib, _CONTEXT_USE, 3, ctypes.c_void_p(context)):
+    for buffer_type, weights, cache, compute in _reports("slotwise_context_memory", 3, context):
         use = uses.setdefault(place_of_buffer(buffer_type), MemoryUse())
         use.weights += weights
         use.cache += cache
@@ -51,29 +40,28 @@ def context_use(context: Any) -> dict[str, MemoryUse]:
     return uses
 
 
+def packed_bytes(context: Any) -> int:
+    """Of the model's weights, how many are laid out for our matrix kernels."""
+    reports = _reports("slotwise_context_memory", 3, context) if can_measure() else []
+    return sum(weights for buffer_type, weights, *_ in reports if name_of_buffer(buffer_type) == "CPU_PANELS")
+
+
 def projector_use(path: Path, on_gpu: bool) -> list[tuple[str, int]]:
     """The weights and compute buffers of a projector, by place, without loading it."""
     mtmd = load_mtmd()
     params = mtmd.mtmd_context_params_default()
     params.use_gpu, params.print_timings = on_gpu, False
-    entries = _entries(mtmd._libmtmd, _PROJECTOR_USE, 1, bytes(path), params)
-    if not entries:
+    reports = _reports("slotwise_projector_memory", 1, mtmd._libmtmd._handle, bytes(path), ctypes.byref(params))
+    if not reports:
         raise EngineError(f"the projector {path}: {take_error()}")
-    return [(place_of_device(device), size) for device, size in entries]
+    return [(place_of_device(device), size) for device, size in reports]
 
 
-def _entries(library: Any, name: str, values: int, *arguments: Any) -> list[list[int]]:
-    """Each key of the map that the function returns, followed by the words of its value."""
-
-    def walk(address: int) -> Iterator[list[int]]:
-        if address:
-            node = list((ctypes.c_size_t * (_KEY + 1 + values)).from_address(address))
-            yield from walk(node[_LEFT])
-            yield node[_KEY:]
-            yield from walk(node[_RIGHT])
-
+def _reports(function: str, sizes: int, *arguments: Any) -> list[tuple[int, ...]]:
+    """Calls a function of the shim, and collects what it reports: each time a handle and so many sizes."""
     if not can_measure():
-        raise EngineError("this build of the engine does not report its memory")
-    function = library[name]
-    function.restype = _Map
-    return list(walk(function(*arguments).words[_ROOT]))
+        raise EngineError("memory cannot be measured without slotwise's compiled library")
+    reports: list[tuple[int, ...]] = []
+    collect = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_size_t] * sizes)(lambda *row: reports.append(row))
+    getattr(shim.library(), function)(*arguments, collect)
+    return reports

@@ -4,6 +4,7 @@ import ctypes
 from pathlib import Path
 from typing import Any
 
+from slotwise.slots.llama.kernels import Kernels
 from slotwise.slots.llama.loading import ModelOptions, model_params
 from slotwise.slots.llama.native import EngineError, exiting_on_abort, lib, take_error
 from slotwise.slots.llama.vocabulary import Vocabulary
@@ -19,6 +20,8 @@ class Model:
         if options.numa and not options.dry_run:
             lib.llama_numa_init(_NUMA_MODES[options.numa])
         self.path = path
+        self.kernels = Kernels.choose(options.kernels)
+        self.kernels.select(options.packs_weights, locks_memory="mlock" in options.load_mode)
         self._params = model_params(options)
         take_error()
         with exiting_on_abort(path):

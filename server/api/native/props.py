@@ -40,6 +40,7 @@ async def props(runtime: Loaded) -> Response:
             "build_info": _BUILD,
             "is_sleeping": False,
             "cors_proxy_enabled": False,
+            "kernels": {"name": runtime.model.kernels.name, "packed_bytes": runtime.backend.packed_bytes},
             "cost_curve": runtime.scheduler.curve.describe(),
         }
     )

@@ -30,7 +30,7 @@ class EngineFlags:
         "keep a full-size cache for sliding-window layers, which slotwise always does", "SWA_FULL")
     load_mode: str = option("-lm --load-mode MODE", one_of("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"), "",
         "how weights are read: auto, none, mmap, mlock, mmap+mlock or dio (default: auto, which is none "
-        "where that gives huge pages, else mmap)", "LOAD_MODE")
+        "where the weights fit in free memory and gain by it, else mmap)", "LOAD_MODE")
     mmap: bool | None = switch("--mmap | --no-mmap", None, "older form of --load-mode mmap, or none", "MMAP")
     mlock: bool = switch("--mlock", False, "older form of --load-mode mmap+mlock, or mlock with --no-mmap", "MLOCK")
     direct_io: bool | None = switch("-dio --direct-io | -ndio --no-direct-io", None,
@@ -43,3 +43,6 @@ class EngineFlags:
         "place threads on NUMA nodes: distribute, isolate or numactl", "NUMA")
     process_priority: int = option("--prio N", integer(-1, 3), 0,
         "the process's priority: -1 low, 0 normal, 1 medium, 2 high, 3 highest")
+    kernels: str = option("--kernels NAME", one_of("auto", "engine", "avx512-vnni", "avx-vnni", "avx2", "neon"), "auto",
+        "whose CPU kernels run: auto is slotwise's quickest, engine is llama.cpp's; or name avx512-vnni, avx-vnni, "
+        "avx2 or neon", "KERNELS", kw_only=True)
