@@ -3,7 +3,7 @@
 
 #define INLINE inline __attribute__((always_inline))
 #ifndef UNROLL  // tests define it as nothing, or their instrumented builds would take minutes
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 #endif
 
 template <class V>
@@ -80,6 +80,7 @@ INLINE Floats power_of_two(Floats x) {
     return x < -64.0f ? Floats{} : result;
 }
 
+// Into the L2 cache. Fully unrolled it is slower, as each instruction then trains the processor's own prefetcher.
 INLINE void prefetch(const char* address, int bytes) {
-    for (int i = 0; i < bytes; i += cache_line) __builtin_prefetch(address + i, 0, 2);
+    _Pragma("GCC unroll 2") for (int i = 0; i < bytes; i += cache_line) __builtin_prefetch(address + i, 0, 2);
 }

@@ -9,12 +9,16 @@ constexpr uint16_t hidden = 0xfc00, sign = 0x8000;  // as half-precision floats:
 
 // For up to 64 columns of a mask, adds `bit` to `all` or to those of `some` that are visible. False for any bias.
 bool read_mask(const uint16_t* mask, int count, uint64_t bit, uint64_t& all, uint64_t* some, bool& any_partial) {
-    uint16_t in_any = 0, in_all = 0xffff;
-    for (int i = 0; i < count; i++) in_any |= mask[i], in_all &= mask[i];
-    if (in_all == hidden && in_any == hidden) return true;
-    if (!(in_any & ~sign)) {
-        all |= bit;
-        return true;
+    if (count == block_cells) {  // most such runs are all hidden or all visible
+        uint64_t in_any = 0, in_all = ~in_any, fours[block_cells / 4];
+        std::memcpy(fours, mask, sizeof fours);
+        for (uint64_t four : fours) in_any |= four, in_all &= four;
+        constexpr uint64_t four_times = 0x0001000100010001;
+        if (in_all == hidden * four_times && in_any == in_all) return true;
+        if (!(in_any & ~(sign * four_times))) {
+            all |= bit;
+            return true;
+        }
     }
     if (!std::exchange(any_partial, true)) std::fill_n(some, count, 0);
     bool plain = true;
@@ -126,6 +130,7 @@ int AttentionPlan::list_cells(int first_token, int tokens, int thread) const {
     const int slice_tokens = op_.queries.size[1], end_token = first_token + tokens;
     const bool merges = first_token / slice_tokens != (end_token - 1) / slice_tokens;
     Cell* cells = unsorted_ + thread * tile_cells_;
+    int32_t* places = places_ + thread * op_.keys.size[1];
     int count = 0;
     for (int slice = first_token / slice_tokens; slice * slice_tokens < end_token; slice++) {
         const int first = std::max(first_token, slice * slice_tokens),
@@ -145,12 +150,16 @@ int AttentionPlan::list_cells(int first_token, int tokens, int thread) const {
                     op_.mask.row<uint16_t>(token - slice * slice_tokens, 0, slice % op_.mask.size[3]);
                 if (!read_mask(mask + column, width, bit, all, some, any_partial)) return -1;
             }
+            if (!any_partial && !merges && !indices) {  // the same as below, but quicker
+                for (int i = 0; all && i < width; i++) cells[count++] = {all, column + i};
+                continue;
+            }
             for (int i = 0; i < (all || any_partial ? width : 0); i++) {
                 const Cell cell{any_partial ? all | some[i] : all, indices ? indices[column + i] : column + i};
                 if (!cell.tokens || cell.index < 0) continue;
                 if (merges) {
                     // A place is never cleared: it counts only if the list agrees with it.
-                    int32_t& place = places_[thread * op_.keys.size[1] + cell.index];
+                    int32_t& place = places[cell.index];
                     if (uint32_t(place) < uint32_t(count) && cells[place].index == cell.index) {
                         cells[place].tokens |= cell.tokens;
                         continue;

@@ -125,6 +125,7 @@ const char* ggml_version();
 const char* ggml_op_name(ggml_op);
 size_t ggml_tensor_overhead();
 void ggml_log_internal(ggml_log_level, const char* format, ...);
+int ggml_cpu_has_avx512_bf16();
 void ggml_barrier(ggml_threadpool*);
 const ggml_type_traits* ggml_get_type_traits(ggml_type);
 size_t ggml_quantize_chunk(ggml_type, const float*, void*, int64_t start, int64_t rows, int64_t width, const float*);

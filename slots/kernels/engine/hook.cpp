@@ -138,6 +138,7 @@ struct Hook : ggml::cpu::extra_buffer_type {
             if (loaded && buffer->buft == &panel_buffer_type) return true;
         }
         const ggml_tensor* weight = op->src[0];
+        if (Type(weight->type) == Type::bf16 && ggml_cpu_has_avx512_bf16()) return false;  // the engine is quicker
         const bool wanted = is_product(op) || (is_row_lookup(op) && !std::strcmp(weight->name, "token_embd.weight"));
         return wanted && selection.matrices && selection.matrices->for_type(Type(weight->type)) &&
                weight->ne[0] % 32 == 0;
@@ -146,9 +147,10 @@ struct Hook : ggml::cpu::extra_buffer_type {
     ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* op) override {
         if (op->op == GGML_OP_FLASH_ATTN_EXT) return &attentions;
         if (!op->src[0] || packed_weight(op)) return nullptr;  // a view computes nothing
-        const auto is_packed = [](const ggml_tensor* source) { return source && packed_weight(source); };
-        if (std::any_of(op->src + 1, std::end(op->src), is_packed)) return &other_uses;
-        if (!is_packed(op->src[0])) return nullptr;
+        for (size_t i = 1; i < std::size(op->src) && op->src[i]; i++) {
+            if (packed_weight(op->src[i])) return &other_uses;
+        }
+        if (!packed_weight(op->src[0])) return nullptr;
         if (is_product(op)) return &products;
         if (is_row_lookup(op)) return &row_lookups;
         return &other_uses;

@@ -3,13 +3,13 @@
 
 #include "target.h"
 
-BEGIN_TARGET("avx2,fma,f16c")
+BEGIN_TARGET("avx2,fma,f16c,prfchw")
 namespace slotwise {
 namespace {
 
 #include "x86_256.h"
 
-constexpr int tile_tokens = 4;
+constexpr int tile_tokens = 4, direct_tokens = 4;
 #define HAS_BYTE_DOT 0
 
 inline Words add_shorts(Words a, Words b) { return (Words)_mm256_add_epi16((__m256i)a, (__m256i)b); }

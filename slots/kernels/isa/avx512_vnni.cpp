@@ -10,13 +10,13 @@
 
 #include "target.h"
 
-BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+BEGIN_TARGET("avx2,fma,f16c,prfchw,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 namespace slotwise {
 namespace {
 
 VECTOR_TYPES(16)
 constexpr int registers = 32;
-constexpr int tile_tokens = 8;
+constexpr int tile_tokens = 6, direct_tokens = 8;
 #define HAS_BYTE_DOT 1
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

@@ -3,13 +3,13 @@
 
 #include "target.h"
 
-BEGIN_TARGET("avx2,fma,f16c,avxvnni")
+BEGIN_TARGET("avx2,fma,f16c,prfchw,avxvnni")
 namespace slotwise {
 namespace {
 
 #include "x86_256.h"
 
-constexpr int tile_tokens = 6;
+constexpr int tile_tokens = 6, direct_tokens = 4;
 #define HAS_BYTE_DOT 1
 
 // Adds four products to each lane.

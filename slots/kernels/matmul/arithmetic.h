@@ -93,19 +93,18 @@ struct Bytes {
         UNROLL for (int group = 0; group < groups; group++) {
             Words dots[tokens][panel_vectors];
             dot<tokens>(weights, inputs, at, group * group_steps, dots);
+            Sums scales, minimums = {};
             UNROLL for (int v = 0; v < panel_vectors; v++) {
-                const Floats scale = weights.scale(group, v);
-                Floats minimum{};
-                if constexpr (zero == 0) minimum = weights.minimum(v);
-                UNROLL for (int t = 0; t < tokens; t++) {
-                    const Input& input = inputs[t][at];
-                    const Floats product = to_floats(dots[t][v]), offset = splat(input.offset[group]);
-                    if constexpr (zero == 0) {
-                        sums[t][v] =
-                            multiply_add(product * input.scale, scale, multiply_add(minimum, offset, sums[t][v]));
-                    } else {
-                        sums[t][v] = multiply_add(multiply_add(product, splat(input.scale), offset), scale, sums[t][v]);
-                    }
+                scales[v] = weights.scale(group, v);
+                if constexpr (zero == 0) minimums[v] = weights.minimum(v);
+            }
+            UNROLL for (int t = 0; t < tokens; t++) {
+                const Floats scale = splat(inputs[t][at].scale), offset = splat(inputs[t][at].offset[group]);
+                UNROLL for (int v = 0; v < panel_vectors; v++) {
+                    const Floats product = to_floats(dots[t][v]), sum = sums[t][v];
+                    sums[t][v] = zero
+                                     ? multiply_add(multiply_add(product, scale, offset), scales[v], sum)
+                                     : multiply_add(product * scale, scales[v], multiply_add(minimums[v], offset, sum));
                 }
             }
         }

@@ -3,20 +3,30 @@
 
 #include "formats.h"
 
-constexpr int direct_tokens = 4;       // up to this many read the panels as they are; more repay unpacking them
+// The instruction set's file gives `tile_tokens` and `direct_tokens`: how many tokens one pass over the weights
+// serves, when those have been unpacked first, and when they are read straight from their panel.
 constexpr int streaming_tokens = 16;   // up to this many, waiting for weights matters more than reusing inputs
 constexpr int band_panels = 8;         // the most that share one pass over the inputs
-constexpr int unpacked_bytes = 18000;  // about half of the L1 cache
+constexpr int unpacked_bytes = 90000;  // well within any L2 cache
 constexpr int prefetch_distance = 2048;
+
+// Through a local copy, the compiler keeps the sums in registers and stores them once.
+template <int tokens>
+INLINE void copy_sums(const Sums* from, Sums* to) {
+    UNROLL for (int t = 0; t < tokens; t++) { UNROLL for (int v = 0; v < panel_vectors; v++) to[t][v] = from[t][v]; }
+}
 
 template <class Arithmetic, int tokens>
 __attribute__((noinline)) void multiply_tile(const typename Arithmetic::Unpacked* weights, int parts,
-                                             const typename Arithmetic::Input* const* inputs, int64_t at,
-                                             Sums* __restrict sums, const char* next, int ahead) {
+                                             const typename Arithmetic::Input* const* inputs, int64_t at, Sums* sums,
+                                             const char* next, int ahead) {
+    Sums local[tokens];
+    copy_sums<tokens>(sums, local);
     for (int part = 0; part < parts; part++) {
         prefetch(next + part * ahead, ahead);
-        Arithmetic::template multiply<tokens>(weights[part], inputs, at + part, sums);
+        Arithmetic::template multiply<tokens>(weights[part], inputs, at + part, local);
     }
+    copy_sums<tokens>(local, sums);
 }
 
 template <class Format>
@@ -26,6 +36,7 @@ class Product {
     using Unpacked = typename Arithmetic::Unpacked;
     static constexpr int block_parts = Format::values / part_values;
     static constexpr int block_bytes = panel_rows * Format::bytes, part_bytes = block_bytes / block_parts;
+    static constexpr int direct_passes = Format::type != Type::q8_0 ? 1 : HAS_BYTE_DOT ? 5 : 2;  // more repay unpacking
     static constexpr int slice_blocks = std::max<int>(1, unpacked_bytes / (block_parts * sizeof(Unpacked)));
 
     // Each thread has its own.
@@ -33,6 +44,7 @@ class Product {
         Unpacked slice[slice_blocks * block_parts];
         Sums sums[band_panels * chunk_tokens];
         const Input* inputs[chunk_tokens];
+        float* outputs[chunk_tokens];
     };
 
 public:
@@ -90,56 +102,73 @@ private:
     void multiply_band(const Chunk& chunk, int64_t first_panel, int panels, Scratch& scratch) const {
         const Token* tokens = plan_.tokens(chunk);
         const int count = chunk.count;
-        for (int t = 0; t < count; t++) scratch.inputs[t] = inputs_ + tokens[t].input * parts_;
-        for (int i = 0; i < panels * count; i++) scratch.sums[i][0] = scratch.sums[i][1] = Floats{};
-        if (count <= direct_tokens) {
-            for (int p = 0; p < panels; p++) {
-                with_constant<direct_tokens>(count, [&](auto n) {
-                    multiply_packed<n>(panel(first_panel + p), blocks_, scratch.inputs, scratch.sums + p * count);
-                });
-            }
-        } else {
-            for (int64_t block = 0; block < blocks_; block += slice_blocks) {
-                const int64_t blocks = std::min<int64_t>(slice_blocks, blocks_ - block);
-                for (int p = 0; p < panels; p++) {
-                    const char* slice = panel(first_panel + p) + block * block_bytes;
-                    const char* next = p + 1 < panels             ? slice + blocks_ * block_bytes
-                                       : block + blocks < blocks_ ? panel(first_panel) + (block + blocks) * block_bytes
-                                                                  : panel(first_panel + panels);
-                    unpack(slice, blocks, scratch.slice);
-                    multiply_slice(scratch, block * block_parts, blocks * block_parts, count, scratch.sums + p * count,
-                                   next);
-                }
-            }
-        }
         for (int t = 0; t < count; t++) {
-            float* output = op_.output.row<float>(tokens[t].output);
+            scratch.inputs[t] = inputs_ + tokens[t].input * parts_;
+            scratch.outputs[t] = op_.output.row<float>(tokens[t].output);
+        }
+        const bool direct = count <= direct_passes * direct_tokens;
+        for (int64_t block = 0, blocks; block < blocks_; block += blocks) {
+            blocks = direct ? blocks_ : std::min<int64_t>(slice_blocks, blocks_ - block);
+            const bool last = block + blocks == blocks_;
             for (int p = 0; p < panels; p++) {
-                write(scratch.sums[p * count + t], output, (first_panel + p) * panel_rows - chunk.first_row);
+                const int64_t row = (first_panel + p) * panel_rows - chunk.first_row;
+                const char* slice = panel(first_panel + p) + block * block_bytes;
+                Sums* sums = scratch.sums + (blocks < blocks_ ? p * count : 0);
+                if (block == 0 && !direct) std::memset(sums, 0, count * sizeof(Sums));
+                // Another core often holds the output's cache lines, and is asked for them ahead of time.
+                for (int t = 0; last && t < count; t++) {
+                    for (int v = 0; v < panel_vectors; v++) __builtin_prefetch(scratch.outputs[t] + row + v * lanes, 1);
+                }
+                if (direct) {
+                    multiply_directly(slice, scratch.inputs, count, sums);
+                } else {
+                    const char* next = p + 1 < panels ? slice + blocks_ * block_bytes
+                                       : last         ? panel(first_panel + panels)
+                                                      : panel(first_panel) + (block + blocks) * block_bytes;
+                    unpack(slice, blocks, scratch.slice);
+                    multiply_slice(scratch, block * block_parts, blocks * block_parts, count, sums, next);
+                }
+                if (last) write(sums, scratch.outputs, count, row);
             }
         }
     }
 
     // A panel at either end of a matrix has rows that are not its own.
-    INLINE void write(const Sums& sums, float* output, int64_t row) const {
+    INLINE void write(const Sums* sums, float* const* outputs, int count, int64_t row) const {
         const int64_t first = std::max<int64_t>(row, 0), end = std::min(row + panel_rows, op_.output.size[0]);
-        if (end - first == panel_rows) {
-            UNROLL for (int v = 0; v < panel_vectors; v++) store(output + row + v * lanes, sums[v]);
-        } else {
-            std::memcpy(output + first, reinterpret_cast<const float*>(sums) + (first - row),
-                        (end - first) * sizeof(float));
+        for (int t = 0; t < count; t++) {
+            if (end - first == panel_rows) {
+                UNROLL for (int v = 0; v < panel_vectors; v++) store(outputs[t] + row + v * lanes, sums[t][v]);
+            } else {
+                const float* from = reinterpret_cast<const float*>(sums[t]) + (first - row);
+                std::memcpy(outputs[t] + first, from, (end - first) * sizeof(float));
+            }
+        }
+    }
+
+    INLINE void multiply_directly(const char* panel, const Input* const* inputs, int count, Sums* sums) const {
+        const int share = count <= direct_tokens ? count : divide_up(count, divide_up(count, direct_tokens));
+        for (int first = 0; first < count; first += share) {
+            with_constant<direct_tokens>(std::min(share, count - first), [&](auto tokens) {
+                multiply_packed<tokens>(panel, blocks_, inputs + first, sums + first);
+            });
         }
     }
 
     template <int tokens>
     __attribute__((noinline)) static void multiply_packed(const char* block, int64_t blocks, const Input* const* inputs,
-                                                          Sums* __restrict sums) {
+                                                          Sums* sums) {
+        // Small blocks are read in order, and for one token the processor's own prefetcher is then mostly ahead.
+        constexpr int distance =
+            tokens == 1 && block_parts == 1 && lanes == 16 ? prefetch_distance : block_bytes + 3 * prefetch_distance;
+        Sums local[tokens] = {};
         for (int64_t at = 0; at < blocks * block_parts; at += block_parts, block += block_bytes) {
-            UNROLL for (int part = 0; part < block_parts; part++) {
-                prefetch(block + prefetch_distance + part * part_bytes, part_bytes);
-                Arithmetic::template multiply<tokens>(Packed<Format>{block, part}, inputs, at + part, sums);
+            for (int part = 0; part < block_parts; part++) {
+                prefetch(block + distance + part * part_bytes, part_bytes);
+                Arithmetic::template multiply<tokens>(Packed<Format>{block, part}, inputs, at + part, local);
             }
         }
+        copy_sums<tokens>(local, sums);
     }
 
     static void unpack(const char* block, int64_t blocks, Unpacked* __restrict to) {

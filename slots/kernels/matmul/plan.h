@@ -5,7 +5,7 @@
 
 namespace slotwise {
 
-constexpr int chunk_tokens = 128;  // few enough that a slice of their inputs stays in the L2 cache
+constexpr int chunk_tokens = 132;  // few enough that a slice of their inputs stays in the L2 cache
 
 // One row of the output, and the row of the input that it comes from.
 struct Token {

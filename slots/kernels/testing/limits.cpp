@@ -30,12 +30,12 @@
 
 typedef float Vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef long Longs __attribute__((vector_size(VECTOR_BYTES)));
-constexpr long rounds = 10'000'000, chains = 12, share = 256 << 20;
+constexpr long rounds = 5'000'000, chains = 12, share = 256 << 20;
 
 template <class Work>
 double best_rate(int threads, double amount, Work work) {
     double best = 0;
-    for (int trial = 0; trial < 5; trial++) {
+    for (int trial = 0; trial < 10; trial++) {
         const auto start = std::chrono::steady_clock::now();
         std::vector<std::thread> team;
         for (int thread = 0; thread < threads; thread++) team.emplace_back(work, thread);
@@ -65,10 +65,11 @@ int main(int, char** arguments) {
     madvise(memory, threads * share, MADV_HUGEPAGE);
 #endif
     std::memset(memory, 1, threads * share);
-    const auto read = [&](int thread) {  // in four streams, which keep more requests in flight than one
+    const auto read = [&](int thread) {
         Longs sum = {};
-        for (const char *at = memory + thread * share, *end = at + share / 4; at < end; at += VECTOR_BYTES) {
-            for (int stream = 0; stream < 4; stream++) sum += *(const Longs*)(at + stream * share / 4);
+        for (const char *at = memory + thread * share, *end = at + share; at < end; at += 64) {
+            __builtin_prefetch(at + 2048, 0, 2);
+            sum += *(const Longs*)at;
         }
         asm volatile("" : : "m"(sum));
     };
