@@ -5,20 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from slotwise.slots.cache.pool import Pool
-from slotwise.slots.cost import TILE, CostCurve, Shape
+from slotwise.slots.cost import CostCurve, Shape
 from slotwise.slots.draft.drafter import Drafter
 from slotwise.slots.policy import Policy
 from slotwise.slots.request import Embed
 from slotwise.slots.slot import Slot
 from slotwise.slots.step import Span
 
-DEFAULT_PAUSE = 0.25
+DEFAULT_PAUSE = 0.1
+_LEAST_CHUNK = 32  # tokens of prompt in a step, unless a flag sets the pause: fewer wait for the weights to be read
 STRIDE = 0.1  # seconds of decoding between two returns to the loop
 _MOST_REPEATS = 11
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
-_WORTH_PADDING = 1.1
-_FEW_STREAMS = 4
-_WORTH_TAKING_TURNS = 1.1
 _FORCED_RUN = 32  # a reply with more than this pending is being recomputed, and counts as a prompt
 
 
@@ -26,7 +24,7 @@ def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int] | None = None) 
     rows = outputs = 0
     attention = 0.0
     for (slot, span), extra in zip(chosen, drafted or [0] * len(chosen), strict=True):
-        length = len(span.content) + len(span.opening) + extra + span.padding
+        length = len(span.content) + len(span.opening) + extra
         rows += length
         attention += length * (len(slot.sequence.cache) + length / 2)
         outputs += len(span.probes) + (span.sampler is not None) + extra
@@ -45,7 +43,6 @@ class Batcher:
         kinds = {"ngram-map-k4v": policy.drafting.ngrams, "draft-simple": policy.drafting.model}
         possible = self.limits.rewinds and not policy.deterministic
         self.draft_types = [name for name, wanted in kinds.items() if wanted and possible]
-        self._pads = possible and self.limits.caches
         self._pool = pool
         self._pause = policy.stream_pause
         self._curve = curve
@@ -55,33 +52,26 @@ class Batcher:
         self._choose_adapters(running)
         budget, outputs = self._budget(running), self.limits.outputs
         chosen: list[tuple[Slot, Span]] = []
-        rows = attended = 0
         paced, answers = any(map(_streams, running)), False
         for slot in sorted(running, key=self._turn):
-            crowded = rows >= TILE and attended + len(slot.sequence.cache) > self.limits.attended and not _streams(slot)
             delays = answers and not paced and slot.pending > budget  # a first token would wait for a full-size chunk
-            fits = budget > 0 and slot.job.adapters == self.adapters and not (crowded or delays)
+            fits = budget > 0 and slot.job.adapters == self.adapters and not delays
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
             slot.passed_over += 1
             if span:
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
                 outputs -= 0 if span.embed else len(span.probes)
                 answers |= span.sampler is not None
-                rows += len(span.content)
-                attended += len(slot.sequence.cache) + len(span.content)
                 chosen.append((slot, span))
         spare_cells = self._pool.room - sum(slot.pending for slot in running)
-        opened = self._add_openings(chosen, min(budget, spare_cells))
+        self._add_openings(chosen, min(budget, spare_cells))
         if chosen and all(_streams(slot) for slot in running):
             shape = shape_of(chosen)
             spare = min(budget, outputs, spare_cells)
             if self.draft_types:
                 self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare)
             if not any(span.extra_cells for _, span in chosen):
-                del chosen[self._quickest_share(shape, len(chosen)) :]
                 self._add_repeats(chosen, shape, spare_cells // len(chosen))
-        elif chosen and self._pads:
-            self._pad(chosen, min(budget, spare_cells) - opened)
         for slot, span in chosen:
             slot.passed_over = 0
             self._pool.grow(slot.sequence, len(span.content) + span.extra_cells)
@@ -103,34 +93,18 @@ class Batcher:
         context = max(len(slot.sequence.cache) for slot in prompts)
         seconds = self._curve.predict(rows, rows * (context + rows / 2), np.full(len(rows), len(running)))
         fitting = int(rows[seconds <= (self._pause or DEFAULT_PAUSE)].max(initial=0))
-        if fitting >= TILE or self._pause is None:
-            # Less than a tile costs more than a whole one, once there is some context.
-            fitting = TILE * max(fitting // TILE, (streaming + TILE // 2) // TILE + 1 if streaming > TILE // 2 else 1)
-        return min(self.limits.batch, max(fitting, streaming + 1))
+        return min(self.limits.batch, max(fitting, streaming + (1 if self._pause else _LEAST_CHUNK)))
 
-    def _add_openings(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> int:
-        """Text that a reply must start with needs no step of its own. Returns the rows taken."""
-        taken = 0
+    def _add_openings(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> None:
+        """Text that a reply must start with needs no step of its own."""
         for slot, span in chosen:
             job = slot.job
             if job.prefilled or not (span.sampler and job.goal):
                 continue
             stops_here = not self.limits.rewinds and len(job.tokens) in job.checkpoints
-            if not stops_here and len(job.goal.opening) <= min(spare_rows - taken, job.room_ahead):
+            if not stops_here and len(job.goal.opening) <= min(spare_rows, job.room_ahead):
                 span.opening = job.goal.opening
-                taken += len(span.opening)
-        return taken
-
-    def _pad(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> None:
-        """Deep in a context, a few dozen rows cost twice what a whole tile does."""
-        slot, span = chosen[-1]
-        plain = shape_of(chosen)
-        missing = TILE - plain.rows
-        room = self.limits.window - len(slot.sequence.cache) - len(span.content) - len(span.opening)
-        if 0 < missing <= min(spare_rows, room) and not any(s.embed or s.marks or s.content.media for _, s in chosen):
-            span.padding = missing
-            if _WORTH_PADDING * self._curve.seconds(shape_of(chosen)) > self._curve.seconds(plain):
-                span.padding = 0
+                spare_rows -= len(span.opening)
 
     def _add_repeats(self, chosen: list[tuple[Slot, Span]], shape: Shape, spare_cells: int) -> None:
         """Let quick steps run several at a time, for no longer than a reader would notice."""
@@ -143,17 +117,6 @@ class Batcher:
         for slot, span in chosen if repeats > 0 else ():
             assert slot.job.goal
             span.repeats, span.end_tokens = repeats, slot.job.goal.end_tokens
-
-    def _quickest_share(self, shape: Shape, streams: int) -> int:
-        """On some kernels two rows cost more than two steps of one, and streams are quicker taking turns."""
-        if not 1 < streams == shape.rows <= _FEW_STREAMS or self._curve.is_stale(streams):
-            return streams
-        counts = np.arange(1, streams + 1)
-        speed = counts / self._curve.predict(
-            counts, np.multiply(counts, shape.attention / streams, dtype=float), counts
-        )
-        best = int(speed.argmax())
-        return best + 1 if speed[best] > _WORTH_TAKING_TURNS * speed[-1] else streams
 
     def _choose_adapters(self, running: list[Slot]) -> None:
         """Adapters apply to a whole batch, so requests that differ in them take turns."""

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-TILE = 64  # from this many rows the engine's attention is tiled, and several times cheaper
+TILE = 64  # steps of so many rows are mostly prompt, whose rows share each read of the KV cache
 KNOTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, TILE - 1, TILE, 128, 256, 512, 1 << 16)
 _ATTENTION, _TILED_ATTENTION, _OUTPUT = range(len(KNOTS), len(KNOTS) + 3)
 
 _NOISE = 0.12  # of one measurement, as a share of it
 _COMMON_DRIFT, _OWN_DRIFT = 0.02, 0.002  # from one step to the next
 _FIRST_IMPRESSION = 0.3  # doubt left after the warm-up, which measures each size once, on a machine busy starting
-_ATTENTION_KINSHIP = 0.9  # both kinds scale with the model, so whole tiles tell what a shorter piece will cost
+_ATTENTION_KINSHIP = 0.9  # both kinds scale with the model, so measuring one tells much about the other
 _STALE_AFTER = 32  # steps
 _LARGEST_SURPRISE = 0.6  # beyond this a step was probably interrupted
 
@@ -37,7 +37,7 @@ class CostCurve:
         self.steps = 0  # measured
         self._measured_at: dict[int, int] = {}  # the latest step of each number of rows
         # A guess in units of a one-row step. The first measurement gives it a scale.
-        guess = np.array([*(0.75 + 0.25 * rows for rows in KNOTS), 1.5e-4, 4e-5, 0.05])
+        guess = np.array([*(max(0.97 + 0.03 * rows, 0.4 + 0.1 * rows) for rows in KNOTS), 1.5e-4, 8e-5, 0.02])
         self._terms: Numbers = guess * 0.02
         distance = np.abs(np.subtract.outer(np.log(KNOTS), np.log(KNOTS)))
         self._doubt: Numbers = np.eye(len(guess))  # covariance, relative to the terms at the start

@@ -29,7 +29,6 @@ log = logging.getLogger("slotwise")
 
 QUIET_SECONDS = 1.0  # without work, after which idle prefixes are copied to the tiers
 GATHER_SECONDS = 0.02  # the longest that an idle engine waits for requests that are about to be submitted
-RUN = 16  # cells of a stream side by side that attention reads as quickly as a whole prompt
 _GATHER_TICK = 0.001
 _WRITING_TICK = 0.02
 
@@ -160,8 +159,6 @@ class Scheduler:
         else:
             self._measure(chosen, result)
             self._commit(chosen, result)
-            if self.limits.regroups:
-                self._regroup(chosen, result)
         self.transfers.settle(plan.operations)
         if chosen:
             self._worked_at = time.perf_counter()
@@ -267,13 +264,3 @@ class Scheduler:
             elif caught_up:
                 self.batcher.drafter.learn(job, span, result)
                 job.advance(result.picks)
-
-    def _regroup(self, chosen: list[tuple[Slot, Span]], results: StepResult) -> None:
-        """Streams that share steps get alternating cells, and the processor cannot read ahead through those."""
-        for (slot, span), result in zip(chosen, results.spans, strict=True):
-            among_others = len(chosen) > 1 and span.sampler and len(span.content) + len(span.draft) < RUN
-            slot.scattered = slot.scattered + len(span.content) + result.accepted if among_others else 0
-        if any(slot.scattered >= RUN for slot, _ in chosen):
-            self.pool.regroup([(slot.sequence, slot.scattered) for slot, _ in chosen])
-            for slot, _ in chosen:
-                slot.scattered = 0

@@ -38,7 +38,6 @@ class Slot:
     looked_in_store: bool = False
     fetching: object = None  # the stored prefix that is on its way into the pool
     fetched: tuple[str, int] | None = None  # its tier, and how much the pool had without it
-    scattered: int = 0  # its last cells, which lie between those of other streams
 
     @property
     def awaits_prefix(self) -> bool:

@@ -43,13 +43,6 @@ class Shift:
     end: int
 
 
-@dataclass(frozen=True, slots=True)
-class Regroup:
-    """Lay private cells out again, one sequence's after another's. Nothing changes but where they are."""
-
-    tails: tuple[tuple[int, int], ...]  # a sequence, and the position from which its cells move
-
-
 @dataclass(slots=True, eq=False)
 class Export:
     """Copy out the cells before position `end`. The engine fills in `state`."""
@@ -69,7 +62,7 @@ class Import:
     loaded: bool = False
 
 
-Operation = Fork | Truncate | Unshare | Shift | Regroup | Export | Import
+Operation = Fork | Truncate | Unshare | Shift | Export | Import
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +87,6 @@ class Span:
     encoded: object = None  # what the backend made of a media span
     draft: Sequence[int] = ()  # computed after the content, and kept for as long as the sampler agrees with it
     model_draft: ModelDraft | None = None
-    padding: int = 0  # rows of filler after the content, which reach a quicker kernel and are then dropped
     repeats: int = 0  # further decodes, each of the token just sampled; the same for every span of a plan
     end_tokens: frozenset[int] = frozenset()  # these end the repeats
     opening: Sequence[int] = ()  # the reply's, computed straight after the prompt; only its last row has logits
@@ -104,7 +96,7 @@ class Span:
         """Booked beyond the content, and given back if they go unused."""
         if self.model_draft:
             return self.model_draft.count
-        return len(self.opening) + len(self.draft) + self.padding + self.repeats
+        return len(self.opening) + len(self.draft) + self.repeats
 
 
 @dataclass(slots=True)
@@ -146,11 +138,9 @@ class Limits:
     batch: int  # cells in one step
     longest_span: int = 0  # a span that cannot be split may be this long, in a step of its own
     caches: bool = True  # a model that reads both ways sees each prompt whole, and leaves nothing to reuse
-    attended: int = 2**31  # cells, summed over its sequences, beyond which a step is better split in two
     outputs: int = 128  # probes in one step, each of which costs a row of logits
     rewinds: bool = True  # whether any prefix of a sequence is usable, or only the whole of it
     can_shift: bool = True
-    regroups: bool = False  # whether attention is quicker over cells that lie together
 
 
 class Backend(Protocol):

@@ -8,8 +8,8 @@ from slotwise.slots.step import Backend, Span, StepPlan, Truncate
 from slotwise.slots.threads import on_passing_thread
 from slotwise.slots.tokens import TokenCache
 
-_ROWS = (1, 1, 4, 2, 8, 3, 16, 1, 6, TILE, 32)  # the most telling first
-_SECONDS = 0.75  # serving teaches the rest
+_ROWS = (1, 8, 1, 32, 4, 16, 2, TILE)  # the most telling first
+_SECONDS = 0.2  # serving teaches the rest
 
 
 def warm_up(backend: Backend, generates: bool, embeds: bool) -> CostCurve:

@@ -13,7 +13,6 @@ from slotwise.slots.step import (
     Fork,
     Import,
     Limits,
-    Regroup,
     Shift,
     Span,
     SpanResult,
@@ -163,11 +162,6 @@ class FakeBackend:
                 if not self.refuses_imports:
                     self.sequences[sequence] = [replace(cell, owners={sequence}) for cell in pickle.loads(state)]
                     operation.loaded = True
-            case Regroup(tails):
-                assert self.limits.rewinds
-                for sequence, start in tails:
-                    moved = [cell for cell in self.sequences[sequence] if cell.position >= start]
-                    assert moved and all(cell.owners == {sequence} for cell in moved), "a copy would need more cells"
             case Unshare(sequence):
                 copies = [replace(cell, owners={sequence}) for cell in self.sequences[sequence]]
                 self._remove(sequence, 0, float("inf"))
@@ -197,7 +191,7 @@ class FakeBackend:
         seen = []
         draft = [1] * span.model_draft.count if span.model_draft else span.draft
         computed = span.content.copy()
-        computed.tokens.extend([*span.opening, *draft, *[0] * span.padding])
+        computed.tokens.extend([*span.opening, *draft])
         for content, position in layout(computed, span.position):
             seen.append(fingerprint([*self.visible(span.sequence), (content, position)]))
             cells.append(Cell(content, position, seen[-1], {span.sequence}))

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 
 
-def write_model(path, architecture, metadata, tensors, seed=0, extra_tokens=(), scale=1.0):
+def write_model(path, architecture, metadata, tensors, seed=0, extra_tokens=(), scale=1.0, weight_type="F32"):
     """`metadata` keys that start with a dot get the architecture's name. `tensors` maps names to shapes or arrays.
 
     The vocabulary is the 256 bytes, a double space, then <|endoftext|>, <|im_start|>, <|im_end|> and `extra_tokens`.
@@ -22,7 +22,8 @@ def write_model(path, architecture, metadata, tensors, seed=0, extra_tokens=(), 
             values = np.ones(shape)
         else:
             values = rng.normal(size=shape) * scale / np.sqrt(shape[-1])
-        writer.add_tensor(name, values.astype(np.float32))
+        kind = gguf.GGMLQuantizationType[weight_type if values.ndim > 1 and values.shape[-1] % 32 == 0 else "F32"]
+        writer.add_tensor(name, gguf.quants.quantize(values.astype(np.float32), kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -80,7 +81,7 @@ def llama_tensors(layers=2, vocabulary=260):
     return tensors
 
 
-def write_llama(path, metadata=(), seed=0, extra_tokens=()):
+def write_llama(path, metadata=(), seed=0, extra_tokens=(), weight_type="F32"):
     """Far quicker than the real test model, for tests that need no sense from it."""
     tensors = llama_tensors(vocabulary=vocabulary_size(extra_tokens))
-    return write_model(path, "llama", dimensions() | dict(metadata), tensors, seed, extra_tokens, scale=2.0)
+    return write_model(path, "llama", dimensions() | dict(metadata), tensors, seed, extra_tokens, 2.0, weight_type)

@@ -6,7 +6,7 @@ from slotwise.slots.cache.ledger import Ledger
 from slotwise.slots.cache.match import longest_prefix, overlaps
 from slotwise.slots.cache.store import Store
 from slotwise.slots.slot import KvSequence, Scope
-from slotwise.slots.step import Export, Fork, Import, Limits, Operation, Regroup, Shift, State, Truncate, Unshare
+from slotwise.slots.step import Export, Fork, Import, Limits, Operation, Shift, State, Truncate, Unshare
 from slotwise.slots.tokens import TokenCache
 
 EVICTION_BLOCK = 32  # each removal scans the engine's whole pool, so take a few cells at once
@@ -113,16 +113,6 @@ class Pool:
         sequence.shifted_at = min(start, sequence.exact)
         cache.remove(start, end)
         return True
-
-    def regroup(self, tails: list[tuple[KvSequence, int]]) -> None:
-        """Bring together the last so many cells of each sequence. Moving shared ones would take new cells."""
-        movable = []
-        for sequence, count in tails:
-            start = sequence.cache.ceil(max(0, len(sequence.cache) - count))
-            if (cells := sequence.cells[start:]) and not self.ledger.count_shared(cells):
-                movable.append((sequence.id, sequence.cache.position(start)))
-        if len(movable) > 1:
-            self.operations.append(Regroup(tuple(movable)))
 
     def archive(self, sequence: KvSequence) -> bool:
         """Copy an idle sequence to the tiers, if they lack it."""

@@ -16,8 +16,8 @@ from slotwise.slots.request import Generate
 from slotwise.slots.step import ModelDraft, Span, SpanResult
 from slotwise.slots.tokens import TokenCache
 
-_LEAST_CHANCE = 0.12  # no row is cheap enough for a guess less likely than this
-_LEAST_GAIN = 1.12  # the curve is not surer than this, and a draft costs a return to the loop
+_LEAST_CHANCE = 0.04  # no row is cheap enough for a guess less likely than this
+_LEAST_GAIN = 1.04  # the curve is not surer than this, and a draft costs a return to the loop
 _LONGEST_MODEL_DRAFT = 16
 _REMEMBERED_TOKENS = 16384  # of each owner's earlier replies
 _REMEMBERED_OWNERS = 16

@@ -25,7 +25,6 @@ from slotwise.slots.step import (
     Fork,
     Import,
     Operation,
-    Regroup,
     Shift,
     Span,
     SpanResult,
@@ -45,8 +44,6 @@ from slotwise.slots.tokens import Media
 log = logging.getLogger("slotwise")
 
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
-# In a step of uneven spans every row scans a mask as wide as all their sequences together, shared or not.
-_CPU_ATTENDED = 2560
 _REMEMBERED_ROWS = 256
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 _remove = quick("llama_memory_seq_rm", ctypes.c_bool, _pointer, _int, _int, _int)
@@ -64,7 +61,7 @@ class LlamaBackend:
         self._draft = draft
         self._context, limits = create_context(model, options)
         # Idle ids cannot be saved or loaded, so states pass through the last id that a batch could use.
-        self.limits = replace(limits, lanes=limits.lanes - 1, attended=limits.attended if has_gpu() else _CPU_ATTENDED)
+        self.limits = replace(limits, lanes=limits.lanes - 1)
         self._scratch = self.limits.slots + self.limits.lanes
         self._asynchronous = has_gpu()
         self.pooling = pooling_of(self._context)
@@ -151,11 +148,9 @@ class LlamaBackend:
                 if not self._load(sequence, self._save(sequence)):
                     # The ledger promised room, so it no longer describes the engine.
                     raise RuntimeError(f"could not copy sequence {sequence}: {take_error()}")
-            case Regroup(tails):
-                self._regroup(tails)
             case Export(sequence, end):
                 with contextlib.suppress(MemoryError):  # the prefix is only lost
-                    operation.state = self._save_part(sequence, 0, end)
+                    operation.state = self._save_prefix(sequence, end)
             case Import(sequence, state, end):
                 loaded = self._load(self._scratch, state)
                 operation.loaded = loaded and 0 <= lib.llama_memory_seq_pos_max(self._memory, self._scratch) < end
@@ -165,22 +160,8 @@ class LlamaBackend:
                     log.warning("a stored prefix could not be loaded: %s", take_error())
                 _remove(self._memory, self._scratch, -1, -1)
 
-    def _regroup(self, tails: tuple[tuple[int, int], ...]) -> None:
-        """The engine fills free cells in order, so all the tails leave before any comes back."""
-        try:
-            states = [self._save_part(sequence, start, -1) for sequence, start in tails]
-        except MemoryError:
-            return
-        for sequence, start in tails:
-            _remove(self._memory, sequence, start, -1)
-        for (sequence, _), state in zip(tails, states, strict=True):
-            if not self._load(self._scratch, state):
-                raise RuntimeError(f"could not move cells of sequence {sequence}: {take_error()}")
-            _copy(self._memory, self._scratch, sequence, -1, -1)
-            _remove(self._memory, self._scratch, -1, -1)
-
-    def _save_part(self, sequence: int, start: int, end: int) -> memoryview:
-        _copy(self._memory, sequence, self._scratch, start, end)
+    def _save_prefix(self, sequence: int, end: int) -> memoryview:
+        _copy(self._memory, sequence, self._scratch, 0, end)
         try:
             return self._save(self._scratch)
         finally:

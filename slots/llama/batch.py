@@ -47,17 +47,14 @@ class Batch:
                 self._tokens[opened:drafted] = span.opening
             if span.draft:
                 self._tokens[drafted:end] = span.draft
-            padded = end + span.padding
-            if span.padding:
-                self._tokens[end:padded] = self._tokens[end - 1]
-            self._positions[start:padded] = self._counting[: padded - start] + span.position
-            self._sequences[start:padded] = span.sequence
+            self._positions[start:end] = self._counting[: end - start] + span.position
+            self._sequences[start:end] = span.sequence
             self._outputs[drafted - 1 : end] = span.sampler is not None
             if span.embed:
                 self._outputs[start:end] = 1
             for probe in span.probes:
                 self._outputs[start + probe.index] = 1
             starts.append(start)
-            start = padded
+            start = end
         self.native.n_tokens = start
         return starts

@@ -154,8 +154,6 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
         caches=caches,
         rewinds=rewinds,
         can_shift=can_shift,
-        # Only flash attention skips the cells of others, and only a cache that can shift is sure to be plain cells.
-        regroups=can_shift and options.flash_attention != "off" and not has_gpu(),
     )
 
 

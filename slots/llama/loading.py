@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from slotwise.slots.llama import huge_pages
 from slotwise.slots.llama.devices import buffer_type_named, device_named
 from slotwise.slots.llama.native import EngineError, lib
 
@@ -50,8 +49,6 @@ def model_params(options: ModelOptions) -> Any:
     params.lazy_mode = _LAZY_MODES[options.lazy_mode]
     params.use_extra_bufts, params.no_host = options.repack, not options.host_buffers
     params.check_tensors, params.no_alloc = options.check_tensors, options.dry_run
-    if huge_pages.offered() and not (options.dry_run or options.numa):
-        params.progress_callback = lib.llama_progress_callback(huge_pages.advisor())
     if options.devices is not None:
         params.devices_array = _terminated(ctypes.c_void_p, [device_named(name) for name in options.devices])
         params.devices = ctypes.addressof(params.devices_array)

@@ -5,12 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from slotwise.slots.llama.backend import LlamaBackend
-from slotwise.slots.llama.context import ContextOptions
-from slotwise.slots.llama.model import Model, ModelOptions
-from slotwise.slots.request import Probe
-from slotwise.slots.step import Span, StepPlan
-from slotwise.slots.tokens import TokenCache
 from tests.e2e.process import Server, cached, content, eventually, user
 
 CHAT = "/v1/chat/completions"
@@ -119,17 +113,3 @@ def test_clients_that_leave_free_their_slot(model_path, stream):
         assert server.chat("Hi", max_tokens=1)["usage"]["completion_tokens"] == 1
         assert load() == (0, 0)
         assert 0 < server.metrics()["llamacpp:n_tokens_max"] < 1000
-
-
-def test_padding_a_step_changes_no_probability(exact_model_path, vocabulary):
-    model = Model(exact_model_path, ModelOptions())
-    backend = LlamaBackend(model, ContextOptions(size=256))
-    tokens = TokenCache(vocabulary.tokenize("The capital of France is"))
-    probes = [Probe(len(tokens) - 1, tuple(vocabulary.tokenize(" Paris the")))]
-    plain, padded = (
-        backend.run(StepPlan([], [Span(id, 0, tokens, probes, padding=padding)])).spans[0].readings[0].values
-        for id, padding in enumerate((0, 59))
-    )
-    backend.close()
-    model.close()
-    assert padded == pytest.approx(plain, abs=0.02)

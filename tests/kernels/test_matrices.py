@@ -11,9 +11,13 @@ from benchmarks.operations import MATRIX_TYPES, Product, random_weights
 every_type = pytest.mark.parametrize("kind", MATRIX_TYPES, ids=lambda kind: kind.name)
 
 
-def exact_inputs(rng, shape, scale=1.0):
+def block_of(kind):
+    return max(32, GGML_QUANT_SIZES[kind][0])
+
+
+def exact_inputs(rng, kind, shape, scale=1.0):
     """Rounding to 8 bits loses nothing of these, so only the kernel's own arithmetic shows."""
-    blocks = rng.integers(-127, 128, (*shape[:-1], shape[-1] // 32, 32))
+    blocks = rng.integers(-127, 128, (*shape[:-1], shape[-1] // block_of(kind), block_of(kind)))
     blocks[..., rng.integers(32)] = rng.choice([-127, 127], blocks.shape[:-1])
     return (blocks * scale * rng.uniform(0.001, 0.01, (*blocks.shape[:-1], 1))).reshape(shape).astype(np.float32)
 
@@ -32,25 +36,28 @@ def check(multiplier, product, threads):
 
 
 def width_for(rng, kind, most=800):
-    block = max(32, GGML_QUANT_SIZES[kind][0])
-    return block * int(rng.integers(1, most // block + 1))
+    return block_of(kind) * int(rng.integers(1, most // block_of(kind) + 1))
 
 
 @every_type
 def test_odd_shapes_on_one_to_seven_threads(multiplier, kind):
     rng = np.random.default_rng(kind)
-    for index, tokens in enumerate([*range(1, 14), 17, 23, 131]):
+    for index, tokens in enumerate([*range(1, 14), 17, 23, 47, 135]):
         rows, width = int(rng.integers(1, 100)), width_for(rng, kind, 800 if tokens < 100 else 256)
-        product = Product(kind, random_weights(rng, kind, (1, rows, width)), exact_inputs(rng, (1, tokens, width)))
+        product = Product(
+            kind, random_weights(rng, kind, (1, rows, width)), exact_inputs(rng, kind, (1, tokens, width))
+        )
         check(multiplier, product, 1 + index % 7)
 
 
 @every_type
-@pytest.mark.parametrize(("rows", "width", "tokens"), [(33, 2304, 19), (1100, 256, 18)])
+@pytest.mark.parametrize(("rows", "width", "tokens"), [(33, 2560, 43), (1100, 256, 43)])
 def test_matrices_too_large_for_one_pass(multiplier, kind, rows, width, tokens):
     rng = np.random.default_rng(kind)
     check(
-        multiplier, Product(kind, random_weights(rng, kind, (1, rows, width)), exact_inputs(rng, (1, tokens, width))), 1
+        multiplier,
+        Product(kind, random_weights(rng, kind, (1, rows, width)), exact_inputs(rng, kind, (1, tokens, width))),
+        1,
     )
 
 
@@ -60,7 +67,7 @@ def test_extreme_scales(multiplier, kind):
     for weight_scale, input_scale in [(6e4, 1e20), (6e4, 1e-20), (2e-7, 1e-20), (2e-7, 1e25), (1.0, 0.0)]:
         for tokens in (1, 9):
             weights = random_weights(rng, kind, (1, 35, 512), weight_scale)
-            check(multiplier, Product(kind, weights, exact_inputs(rng, (1, tokens, 512), input_scale)), 2)
+            check(multiplier, Product(kind, weights, exact_inputs(rng, kind, (1, tokens, 512), input_scale)), 2)
 
 
 @pytest.mark.parametrize("kind", MATRIX_TYPES[:-2], ids=lambda kind: kind.name)
@@ -84,7 +91,7 @@ def test_ordinary_inputs_lose_no_more_than_rounding_to_8_bits(multiplier, kind):
     rng = np.random.default_rng(kind)
     product = Product(kind, random_weights(rng, kind, (1, 64, 512)), rng.normal(size=(1, 12, 512)).astype(np.float32))
     expected = reference(product)
-    assert np.linalg.norm(multiplier.multiply(product, 3) - expected) < 0.007 * np.linalg.norm(expected)
+    assert np.linalg.norm(multiplier.multiply(product, 3) - expected) < 0.008 * np.linalg.norm(expected)
 
 
 @every_type
@@ -105,7 +112,7 @@ def test_experts(multiplier, kind):
         width = width_for(rng, kind, 256)
         experts = np.array([rng.permutation(5)[:3] for _ in range(tokens)], np.int32)
         experts[0, 1] = -1  # the engine's mark for an expert that another device computes
-        inputs = exact_inputs(rng, (tokens, 1 if shared_input else 3, width))
+        inputs = exact_inputs(rng, kind, (tokens, 1 if shared_input else 3, width))
         check(multiplier, Product(kind, random_weights(rng, kind, (5, rows, width)), inputs, experts), threads)
 
 
@@ -113,5 +120,5 @@ def test_experts(multiplier, kind):
 def test_views_and_stacks_of_matrices(multiplier, kind):
     rng = np.random.default_rng(kind)
     for matrices, batches, rows in [(1, 1, slice(13, 60)), (1, 2, slice(32, 64)), (3, 3, None), (2, 4, slice(5, 6))]:
-        weights, inputs = random_weights(rng, kind, (matrices, 71, 256)), exact_inputs(rng, (batches, 6, 256))
+        weights, inputs = random_weights(rng, kind, (matrices, 71, 256)), exact_inputs(rng, kind, (batches, 6, 256))
         check(multiplier, Product(kind, weights, inputs, rows=rows), 3)

@@ -5,7 +5,6 @@ import logging
 import re
 
 import numpy as np
-import psutil
 import pytest
 
 from slotwise.server.engine_options import model_options
@@ -49,7 +48,7 @@ def given(monkeypatch, tiny_model_path):
     ],
 )
 def test_model_parameters(given, line, expected):
-    params = given(line)["llama_model_load_from_file"]
+    params = given(f"{line} --kernels engine")["llama_model_load_from_file"]  # ours change how weights are read
     assert {name: getattr(params, name) for name in expected} == expected
 
 
@@ -114,32 +113,6 @@ def test_the_engine_moves_the_tensors_named(request, monkeypatch, model, line, m
 def test_the_expert_cache_reaches_the_engine(given):
     with pytest.raises(StartupError, match="MoE cache"):  # the tiny model has no experts
         given("--moe-cache-mib 8")
-
-
-@pytest.mark.parametrize(("flags", "mapped"), [([], True), (["--no-mmap"], False)])
-def test_no_mmap_leaves_the_file_unmapped(tmp_path, flags, mapped):
-    path = write_llama(tmp_path / "tiny.gguf")
-    with loaded("-m", path, "-c", 256, *flags):
-        assert any(region.path == str(path) for region in psutil.Process().memory_maps()) == mapped
-
-
-@pytest.mark.parametrize(
-    ("flags", "offered", "free", "mapped"),
-    [([], True, 1e9, False), ([], True, 5e8, True), ([], False, 1e9, True), (["--mmap"], True, 1e9, True)],
-)
-def test_weights_are_copied_for_huge_pages_if_there_is_room(model_path, monkeypatch, flags, offered, free, mapped):
-    advised = []
-    monkeypatch.setattr("slotwise.slots.llama.huge_pages.offered", lambda: offered)
-    monkeypatch.setattr("slotwise.slots.llama.huge_pages._advise", lambda start, end: advised.append(end - start))
-    monkeypatch.setattr("slotwise.server.engine_options.free_memory", lambda: free)
-
-    def mappings():
-        return sum(region.path == str(model_path) for region in psutil.Process().memory_maps(grouped=False))
-
-    before = mappings()
-    with loaded("-m", model_path, "-c", 256, "--no-warmup", *flags):
-        assert (mappings() > before) == mapped
-    assert mapped or max(advised) > 0.95 * model_path.stat().st_size
 
 
 @pytest.mark.parametrize(

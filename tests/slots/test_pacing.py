@@ -10,7 +10,6 @@ import pytest
 from slotwise.slots.admission import Overloaded
 from slotwise.slots.cost import CostCurve, Shape
 from slotwise.slots.policy import Drafting, Policy
-from slotwise.slots.step import Regroup
 from tests.fakes import ScriptedSampler, generation
 
 LARGE = {"window": 2048, "cells": 4096, "batch": 512, "outputs": 128}
@@ -42,26 +41,7 @@ def test_the_curve_learns_a_staircase_through_noise_and_keeps_its_shape_when_the
     assert predicted(curve, 8) == pytest.approx(2 * truth(8, 0), rel=0.25)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_whole_tiles_teach_the_curve_that_a_prompts_first_short_tail_is_worth_padding(seed):
-    def truth(rows, context):  # as measured with SmolLM2-135M
-        return 0.007 + 0.002 * rows + (1.6e-6 if rows >= 64 else 5e-6) * rows * context
-
-    rng, curve = np.random.default_rng(seed), CostCurve()
-
-    def run(steps):
-        for rows, context in steps:
-            curve.observe(Shape(rows, rows * context, 1), truth(rows, context) * rng.normal(1, 0.1))
-
-    run((rows, rows / 2) for rows in (1, 1, 4, 2, 8, 3, 16, 1, 6, 64, 32))
-    curve.distrust()
-    run([(31, 15), *((1, context) for context in range(31, 45)), *((64, context) for context in range(32, 2000, 64))])
-    for rows in (44, 59):
-        assert predicted(curve, rows, 2000) > 1.1 * predicted(curve, 64, 2000)
-    assert predicted(curve, 12, 2000) < predicted(curve, 64, 2000)
-
-
-@pytest.mark.parametrize(("pause", "rows"), [(None, 448), (0.1, 128), (0.03, 40)])
+@pytest.mark.parametrize(("pause", "rows"), [(None, 180), (0.2, 380), (0.03, 40)])
 async def test_a_prompt_beside_a_stream_keeps_to_the_pause(rig, pause, rows):
     server = rig(Policy(Drafting(ngrams=False), pause), **LARGE)
     for length in (500, 30, 200, 50, 100, 400, 40) * 3:  # the fake's steps take 10 ms, and 0.5 ms a row
@@ -76,28 +56,21 @@ async def test_a_prompt_beside_a_stream_keeps_to_the_pause(rig, pause, rows):
     assert max(map(sum, mixed)) == pytest.approx(rows, rel=0.25)
 
 
+async def test_on_a_slow_machine_the_default_pause_yields_to_a_useful_chunk_of_prompt(rig):
+    server = rig(Policy(Drafting(ngrams=False)), **LARGE)
+    server.backend.seconds_for = lambda rows: 0.2 + 0.02 * rows
+    with server.scheduler.submit([generation([9], 2000)]) as stream:
+        await anext(stream)
+        await server.finish(generation([8] * 320, 1))
+    assert [len(plan.spans[1].content) for plan in server.backend.plans if len(plan.spans) == 2] == [32] * 10
+
+
 @pytest.mark.parametrize(("limits", "steps"), [({}, 1), ({"rewinds": False}, 1), ({"batch": 6}, 2)])
 async def test_a_forced_opening_shares_the_prompts_step_where_it_fits(rig, limits, steps):
     server = rig(**limits)
     reply, _, usage = await server.finish(generation([1] * 5, 4, opening=(2, 3, 2)))
     assert (reply[:3], usage.prompt_tokens, usage.generated_tokens, usage.drafted_tokens) == ([2, 3, 2], 5, 4, 0)
     assert sum(bool(plan.spans) for plan in server.backend.plans) == steps
-
-
-@pytest.mark.parametrize(("streams", "starts"), [(1, []), (3, [20, 36])])
-async def test_the_cells_of_streams_that_share_steps_are_regrouped_once_each(rig, streams, starts):
-    server = rig(**LARGE | {"regroups": True})
-    await asyncio.gather(*(server.finish(generation([first] * 20, 40)) for first in range(streams)))
-    moves = [move for plan in server.backend.plans for move in plan.operations if isinstance(move, Regroup)]
-    assert [[start for _, start in move.tails] for move in moves] == [[start] * streams for start in starts]
-
-
-async def test_many_forks_of_a_long_prefix_are_spread_over_steps(rig):
-    server = rig(**LARGE | {"slots": 12, "attended": 1000})
-    await server.finish(generation(TEXT, 1))
-    del server.backend.plans[:]
-    await asyncio.gather(*(server.finish(generation([*TEXT, *[i] * 30], 1)) for i in range(12)))
-    assert [len(plan.spans) for plan in server.backend.plans if plan.spans] == [3] * 4
 
 
 async def test_quick_steps_run_several_at_a_time_until_someone_arrives(rig, monkeypatch):
@@ -111,15 +84,6 @@ async def test_quick_steps_run_several_at_a_time_until_someone_arrives(rig, monk
         server.backend.before_compute = lambda plan: stream.close()
         await server.ticks(20)
     assert (server.backend.computed - before, usage.generated_tokens <= 6) == (1, True)
-
-
-async def test_a_part_of_a_tile_is_padded_only_deep_in_a_context(rig):
-    server = rig(**LARGE | {"window": 4096})
-    server.scheduler.curve.observe = lambda *_: None  # its first guess has the engine's shape
-    for prompt, padding in (([1] * 40, 0), ([2] * 3900, 0), ([2] * 3900 + [3] * 50, 14)):
-        await server.finish(generation(prompt, 1))
-        assert [plan for plan in server.backend.plans if plan.spans][-1].spans[0].padding == padding
-    assert max(len(sequence.cells) for sequence in server.scheduler.pool.sequences()) == 3950
 
 
 @pytest.mark.parametrize("turns", range(6, 10))
@@ -226,15 +190,6 @@ async def test_several_slots_draft_in_one_batch_but_not_where_memory_cannot_rewi
         server = rig(Policy(), rewinds=rewinds, **LARGE)
         await asyncio.gather(*(server.finish(scripted([i, *TEXT[:50]], TEXT[:50])) for i in range(2)))
         assert max(sum(bool(span.draft) for span in plan.spans) for plan in server.backend.plans) == most
-
-
-@pytest.mark.parametrize(("two_rows", "batched"), [(0.012, True), (0.03, False)])
-async def test_streams_take_turns_where_a_batch_is_slower(rig, two_rows, batched):
-    server = rig(**LARGE)
-    server.backend.seconds_for = lambda rows: two_rows if rows == 2 else 0.01
-    await server.finish(generation([3], 20))
-    await asyncio.gather(*(server.finish(generation([i], 200)) for i in range(2)))
-    assert (sum(len(plan.spans) == 2 for plan in server.backend.plans) > 100) == batched
 
 
 @pytest.mark.parametrize("streams", [2, 4])

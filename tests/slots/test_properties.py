@@ -78,9 +78,7 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
     monkeypatch.setattr("slotwise.slots.cache.store.SHORTEST", 4)
     monkeypatch.setattr("slotwise.slots.planner.SHORTEST", 4)
     monkeypatch.setattr("slotwise.slots.batcher.STRIDE", rng.choice([0, 0.07]))
-    monkeypatch.setattr("slotwise.slots.batcher._WORTH_PADDING", rng.choice([0, 1.1]))
-    monkeypatch.setattr("slotwise.slots.batcher.TILE", rng.choice([8, 64]))
-    monkeypatch.setattr("slotwise.slots.scheduler.RUN", rng.choice([3, 16]))
+    monkeypatch.setattr("slotwise.slots.batcher._LEAST_CHUNK", rng.choice([4, 32]))
     drafting = Drafting(rng.random() < 0.8, rng.random() < 0.2, rng.choice([None, 2, 9]))
     disk = Disk(tmp_path, 50_000, "00ff") if rng.random() < 0.25 else None
     server = rig(
@@ -93,7 +91,6 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
         batch=rng.choice([3, 16, 64]),
         rewinds=rewinds,
         can_shift=rewinds and rng.random() < 0.8,
-        regroups=rewinds,
     )
     prompts = []
 

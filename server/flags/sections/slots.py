@@ -26,7 +26,7 @@ class SlotFlags:
         "start new prompts while others are generating", "CONT_BATCHING")
     stream_pause: int | None = option("--stream-pause MS", integer(1), None,
         "longest that a step may keep streams waiting for others' prompts "
-        "(default: 250, or the time for 64 tokens if that is longer)", "STREAM_PAUSE")
+        "(default: 100, or the time for 32 tokens if that is longer)", "STREAM_PAUSE")
     deterministic: bool = switch("--deterministic", False,
         "one request at a time, without cache or drafts, so that a seeded request repeats exactly", "DETERMINISTIC")
     spm_infill: bool = switch("--spm-infill", False, "for /infill, put the suffix before the prefix")

@@ -143,6 +143,7 @@ void ggml_build_forward_expand(ggml_cgraph*, ggml_tensor*);
 ggml_status ggml_graph_compute_with_ctx(ggml_context*, ggml_cgraph*, int threads);
 
 ggml_backend_device* ggml_backend_dev_by_name(const char*);
+ggml_backend_buffer_type* ggml_backend_cpu_buffer_type();
 const char* ggml_backend_buft_name(ggml_backend_buffer_type*);
 ggml_backend_buffer* ggml_backend_buffer_init(ggml_backend_buffer_type*, ggml_backend_buffer_i, void*, size_t);
 ggml_backend_buffer* ggml_backend_alloc_ctx_tensors_from_buft(ggml_context*, ggml_backend_buffer_type*);

@@ -4,6 +4,8 @@
 #include <cerrno>
 #include <cstdlib>
 #include <deque>
+#include <future>
+#include <thread>
 
 #include "hook.h"
 
@@ -18,6 +20,15 @@ struct Storage {
 Storage& storage_of(ggml_backend_buffer* buffer) { return *static_cast<Storage*>(buffer->context); }
 int64_t rows_of(const ggml_tensor* tensor) { return tensor->ne[1] * tensor->ne[2] * tensor->ne[3]; }
 
+// Huge pages miss the TLB less often, and take a third of the time to fault in.
+void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+    constexpr uintptr_t huge = 2 << 20;
+    const uintptr_t first = divide_up(uintptr_t(memory), huge) * huge, end = (uintptr_t(memory) + size) / huge * huge;
+    if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
 ggml_status init_tensor(ggml_backend_buffer* buffer, ggml_tensor* tensor) {
     if (!tensor->view_src) {
         const MatrixKernels* kernels = selection.matrices->for_type(Type(tensor->type));
@@ -26,10 +37,19 @@ ggml_status init_tensor(ggml_backend_buffer* buffer, ggml_tensor* tensor) {
     return GGML_STATUS_SUCCESS;
 }
 
-// The loader always writes a whole tensor.
+// The loader always writes a whole tensor. Most of the time goes on page faults, which threads can share.
 void set_tensor(ggml_backend_buffer*, ggml_tensor* tensor, const void* data, size_t, size_t) {
     const PackedWeight& weight = *packed_weight(tensor);
-    weight.kernels->pack(static_cast<const char*>(data), weight.panels, tensor->ne[0], rows_of(tensor));
+    const int64_t rows = rows_of(tensor), most = std::clamp(std::thread::hardware_concurrency(), 1u, 8u);
+    const int64_t threads = std::clamp<int64_t>(rows * tensor->nb[1] >> 20, 1, most);
+    const int64_t share = divide_up(rows, threads * max_panel_rows) * max_panel_rows;
+    std::vector<std::future<void>> shares;
+    for (int64_t first = 0; first < rows; first += share) {
+        const size_t offset = first * tensor->nb[1];
+        shares.push_back(std::async(weight.kernels->pack, static_cast<const char*>(data) + offset,
+                                    weight.panels + offset, tensor->ne[0], std::min(share, rows - first)));
+    }
+    for (std::future<void>& packing : shares) packing.get();
 }
 
 void get_tensor(ggml_backend_buffer*, const ggml_tensor* tensor, void* data, size_t offset, size_t size) {
@@ -47,9 +67,7 @@ void get_tensor(ggml_backend_buffer*, const ggml_tensor* tensor, void* data, siz
 ggml_backend_buffer* allocate(ggml_backend_buffer_type* type, size_t size) {
     void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return nullptr;
-#ifdef MADV_HUGEPAGE
-    madvise(memory, size, MADV_HUGEPAGE);
-#endif
+    advise_huge_pages(memory, size);
     if (selection.locks_memory && mlock(memory, size) != 0) {
         ggml_log_internal(GGML_LOG_LEVEL_WARN, "failed to mlock %zu bytes of weights: %s\n", size,
                           std::strerror(errno));
@@ -81,6 +99,15 @@ ggml_backend_buffer_type panel_buffer_type = [] {
     };
     return type;
 }();
+
+void use_huge_pages_in_engine() {
+    static const auto engines = ggml_backend_cpu_buffer_type()->iface.alloc_buffer;
+    ggml_backend_cpu_buffer_type()->iface.alloc_buffer = [](ggml_backend_buffer_type* type, size_t size) {
+        ggml_backend_buffer* buffer = engines(type, size);
+        if (buffer) advise_huge_pages(buffer->iface.get_base(buffer), size);
+        return buffer;
+    };
+}
 
 void point_at_plain_copy(ggml_tensor* tensor) {
     PackedWeight& weight = *packed_weight(tensor);

@@ -24,6 +24,7 @@ EXPORT const char* slotwise_install() {
         const char* found = check_engine();
         if (!found) install_hook();
         for (int i = 0; !found && usable_kernels(i); i++) found = check_results(*usable_kernels(i));
+        if (!found) use_huge_pages_in_engine();
         return found;
     }();
     return problem;

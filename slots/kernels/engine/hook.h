@@ -34,6 +34,7 @@ inline PackedWeight* packed_weight(const ggml_tensor* tensor) {
 void point_at_plain_copy(ggml_tensor* tensor);
 
 void install_hook();
+void use_huge_pages_in_engine();  // for the KV cache, and whatever else it keeps in RAM
 
 // Each returns what is wrong, or null.
 const char* check_engine();

@@ -32,13 +32,15 @@ INLINE void pin(Words& sum) {
 #endif
 }
 
-// Rounds 32 inputs to integers of at most `levels`, and returns the factor that restores them.
-INLINE float quantize(const float* inputs, float levels, Floats* scaled) {
+INLINE float largest_magnitude(const float* inputs, int count) {
     Floats peak{};
-    UNROLL for (int i = 0; i < part_values / lanes; i++) {
-        peak = larger(peak, (Floats)(load<Words>(inputs + i * lanes) & 0x7fffffff));
-    }
-    const float top = largest_of(peak), factor = top > 1e-30f ? levels / top : 0;
+    UNROLL for (int i = 0; i < count; i += lanes) peak = larger(peak, (Floats)(load<Words>(inputs + i) & 0x7fffffff));
+    return largest_of(peak);
+}
+
+// Rounds 32 inputs, none larger than `top`, to integers of at most `levels`. Returns the factor that restores them.
+INLINE float quantize(const float* inputs, float top, float levels, Floats* scaled) {
+    const float factor = top > 1e-30f ? levels / top : 0;
     UNROLL for (int i = 0; i < part_values / lanes; i++) {
         scaled[i] = to_floats(rounded(load<Floats>(inputs + i * lanes) * factor));
     }
@@ -46,8 +48,10 @@ INLINE float quantize(const float* inputs, float levels, Floats* scaled) {
 }
 
 // Quants up to `peak` times 8-bit inputs. With a `zero` of 0 the weights have a minimum instead.
-template <int peak, int zero, int groups>
+// If `late`, a whole block's inputs have one scale, which the caller applies after adding up the block's parts.
+template <int peak, int zero, int groups, bool late>
 struct Bytes {
+    static constexpr bool scales_late = late;
     static constexpr int group_steps = part_steps / groups;
 
     struct Input {
@@ -75,16 +79,16 @@ struct Bytes {
         }
     };
 
-    static INLINE void prepare(const float* inputs, Input& to) {
+    static INLINE void prepare(const float* inputs, float top, Input& to) {
         constexpr int vectors = part_values / lanes;
         Floats scaled[vectors], sums[groups] = {};
-        to.scale = quantize(inputs, 127, scaled);
+        to.scale = quantize(inputs, top, 127, scaled);
         UNROLL for (int i = 0; i < vectors; i++) {
             store_bytes(to.quants + i * lanes, rounded(scaled[i]));
             sums[i * groups / vectors] += scaled[i];
         }
         UNROLL for (int group = 0; group < groups; group++) {
-            to.offset[group] = -std::max(zero, 1) * sum_of(sums[group]) * to.scale;
+            to.offset[group] = -std::max(zero, 1) * sum_of(sums[group]) * (late ? 1 : to.scale);
         }
     }
 
@@ -102,9 +106,13 @@ struct Bytes {
                 const Floats scale = splat(inputs[t][at].scale), offset = splat(inputs[t][at].offset[group]);
                 UNROLL for (int v = 0; v < panel_vectors; v++) {
                     const Floats product = to_floats(dots[t][v]), sum = sums[t][v];
-                    sums[t][v] = zero
-                                     ? multiply_add(multiply_add(product, scale, offset), scales[v], sum)
-                                     : multiply_add(product * scale, scales[v], multiply_add(minimums[v], offset, sum));
+                    if constexpr (zero == 0) {
+                        static_assert(late);
+                        sums[t][v] = multiply_add(product, scales[v], multiply_add(minimums[v], offset, sum));
+                    } else {
+                        const Floats centred = late ? product + offset : multiply_add(product, scale, offset);
+                        sums[t][v] = multiply_add(centred, scales[v], sum);
+                    }
                 }
             }
         }
@@ -150,8 +158,8 @@ struct Bytes {
 };
 
 #if HAS_BYTE_DOT
-template <int peak, int zero, int groups = 1>
-using Quantized = Bytes<255, zero, groups>;
+template <int peak, int zero, bool large_blocks = false, int groups = 1>
+using Quantized = Bytes<255, zero, groups, large_blocks>;
 #else
 
 // Quants of a whole byte would overflow AVX2's byte products, so they are widened, and inputs get 16 bits for free.
@@ -159,9 +167,9 @@ using Quantized = Bytes<255, zero, groups>;
 // Multipliers are scarcer than adders. Winograd's inner product needs half as many:
 //     w0 x0 + w1 x1 = (w0 + x1)(w1 + x0) - w0 w1 - x0 x1
 // and each of the last two terms is computed once, for all tokens or for all rows. Sums may wrap on the way.
-template <int zero>
+template <int zero, int levels>
 struct Shorts {
-    static constexpr int levels = 32000;  // leaves room to add a quant
+    static constexpr bool scales_late = false;
 
     struct Input {
         int16_t quants[part_steps][2][2];  // the even two of each four, then the odd two
@@ -200,9 +208,9 @@ struct Shorts {
         }
     }
 
-    static INLINE void prepare(const float* inputs, Input& to) {
+    static INLINE void prepare(const float* inputs, float top, Input& to) {
         Floats scaled[part_values / lanes], sum{};
-        to.scale = quantize(inputs, levels, scaled);
+        to.scale = quantize(inputs, top, levels, scaled);
         Words cross{};
         UNROLL for (int i = 0; i < part_values / lanes; i++) {
             const Words numbers = rounded(scaled[i]);
@@ -251,12 +259,16 @@ struct Shorts {
     }
 };
 
-template <int peak, int zero, int groups = 1>
-using Quantized = std::conditional_t<(peak < 64), Bytes<peak, zero, groups>, Shorts<zero> >;
+// 32000 leaves room to add a quant. Large blocks keep the engine's coarser rounding, to stay close to its results.
+template <int peak, int zero, bool large_blocks = false, int groups = 1>
+using Quantized =
+    std::conditional_t<(peak < 64), Bytes<peak, zero, groups, large_blocks>, Shorts<zero, large_blocks ? 127 : 32000> >;
 #endif
 
 // Half-precision weights times the inputs as they are.
 struct Floating {
+    static constexpr bool scales_late = false;
+
     struct Input {
         float values[part_values];
     };
@@ -273,7 +285,9 @@ struct Floating {
         }
     };
 
-    static INLINE void prepare(const float* inputs, Input& to) { std::memcpy(to.values, inputs, sizeof to.values); }
+    static INLINE void prepare(const float* inputs, float, Input& to) {
+        std::memcpy(to.values, inputs, sizeof to.values);
+    }
 
     template <int tokens, class Weights>
     static INLINE void multiply(const Weights& weights, const Input* const* inputs, int64_t at, Sums* sums) {

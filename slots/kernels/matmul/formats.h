@@ -78,7 +78,7 @@ struct BlocksWithMinimum : Layout<256, words, uint16_t, 2> {
 
 struct Q4_K : BlocksWithMinimum<35> {
     static constexpr Type type = Type::q4_k;
-    using Arithmetic = Quantized<15, 0>;
+    using Arithmetic = Quantized<15, 0, true>;
     static INLINE Words quants(Block b, int part, int step) {
         return nibbles(b.word(3 + part / 2 * 8 + step), part % 2);
     }
@@ -86,7 +86,7 @@ struct Q4_K : BlocksWithMinimum<35> {
 
 struct Q5_K : BlocksWithMinimum<43> {
     static constexpr Type type = Type::q5_k;
-    using Arithmetic = Quantized<31, 0>;
+    using Arithmetic = Quantized<31, 0, true>;
     static INLINE Words quants(Block b, int part, int step) {
         const Words fifth = b.word(3 + step);
         const Words high = (part < 4 ? fifth << (4 - part) : fifth >> (part - 4)) & 0x10101010;
@@ -96,7 +96,7 @@ struct Q5_K : BlocksWithMinimum<43> {
 
 struct Q6_K : Layout<256, 52, uint16_t, 1, false> {
     static constexpr Type type = Type::q6_k;
-    using Arithmetic = Quantized<63, 32, 2>;
+    using Arithmetic = Quantized<63, 32, true, 2>;
 
     static INLINE Words quants(Block b, int part, int step) {
         const int half = part / 4, quarter = part % 4;
@@ -112,7 +112,7 @@ struct Q6_K : Layout<256, 52, uint16_t, 1, false> {
 
 struct IQ4_XS : Layout<256, 33, uint16_t, 2> {
     static constexpr Type type = Type::iq4_xs;
-    using Arithmetic = Quantized<255, 128>;
+    using Arithmetic = Quantized<255, 128, true>;
     static constexpr uint8_t table[16] = {1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241};
 
     static INLINE Words quants(Block b, int part, int step) {

@@ -8,25 +8,42 @@
 constexpr int streaming_tokens = 16;   // up to this many, waiting for weights matters more than reusing inputs
 constexpr int band_panels = 8;         // the most that share one pass over the inputs
 constexpr int unpacked_bytes = 90000;  // well within any L2 cache
+constexpr int large_block_parts = 8;
 constexpr int prefetch_distance = 2048;
 
-// Through a local copy, the compiler keeps the sums in registers and stores them once.
-template <int tokens>
-INLINE void copy_sums(const Sums* from, Sums* to) {
-    UNROLL for (int t = 0; t < tokens; t++) { UNROLL for (int v = 0; v < panel_vectors; v++) to[t][v] = from[t][v]; }
+// Adds the products of the parts from `at` to `at + parts` to `sums`. `weights_of` gives the weights of each in turn.
+template <class Arithmetic, int tokens, class WeightsOf>
+INLINE void accumulate(WeightsOf weights_of, int parts, const typename Arithmetic::Input* const* inputs, int64_t at,
+                       Sums* sums) {
+    constexpr bool late = Arithmetic::scales_late;
+    for (int first = 0, end; first < parts; first = end) {
+        end = late ? first + large_block_parts : parts;
+        Sums local[tokens];  // which the compiler keeps in registers
+        UNROLL for (int t = 0; t < tokens; t++) {
+            UNROLL for (int v = 0; v < panel_vectors; v++) local[t][v] = late ? Floats{} : sums[t][v];
+        }
+        for (int part = first; part < end; part++) {
+            Arithmetic::template multiply<tokens>(weights_of(part), inputs, at + part, local);
+        }
+        UNROLL for (int t = 0; t < tokens; t++) {
+            UNROLL for (int v = 0; v < panel_vectors; v++) {
+                if constexpr (late)
+                    local[t][v] = multiply_add(local[t][v], splat(inputs[t][at + first].scale), sums[t][v]);
+                sums[t][v] = local[t][v];
+            }
+        }
+    }
 }
 
 template <class Arithmetic, int tokens>
 __attribute__((noinline)) void multiply_tile(const typename Arithmetic::Unpacked* weights, int parts,
                                              const typename Arithmetic::Input* const* inputs, int64_t at, Sums* sums,
                                              const char* next, int ahead) {
-    Sums local[tokens];
-    copy_sums<tokens>(sums, local);
-    for (int part = 0; part < parts; part++) {
+    const auto weights_of = [&](int part) -> const auto& {
         prefetch(next + part * ahead, ahead);
-        Arithmetic::template multiply<tokens>(weights[part], inputs, at + part, local);
-    }
-    copy_sums<tokens>(local, sums);
+        return weights[part];
+    };
+    accumulate<Arithmetic, tokens>(weights_of, parts, inputs, at, sums);
 }
 
 template <class Format>
@@ -87,14 +104,19 @@ public:
 private:
     const char* panel(int64_t index) const { return op_.weights.data + index * blocks_ * block_bytes; }
 
+    // As in the engine, inputs are rounded in blocks as long as the weights'.
     void prepare_inputs(const Team& team) {
         const Tensor& input = op_.input;
-        const int64_t end = team.end_of(input.rows() * parts_);
-        for (int64_t at = team.first_of(input.rows() * parts_); at < end;) {
-            const int64_t row = at / parts_, outer = row / input.size[1];
-            const float* values = input.row<float>(row % input.size[1], outer % input.size[2], outer / input.size[2]);
-            for (int64_t part = at % parts_; part < parts_ && at < end; part++, at++) {
-                Arithmetic::prepare(values + part * part_values, inputs_[at]);
+        const int64_t end = team.end_of(input.rows() * blocks_);
+        for (int64_t at = team.first_of(input.rows() * blocks_); at < end;) {
+            const int64_t row = at / blocks_, outer = row / input.size[1];
+            const float* start = input.row<float>(row % input.size[1], outer % input.size[2], outer / input.size[2]);
+            for (int64_t block = at % blocks_; block < blocks_ && at < end; block++, at++) {
+                const float* values = start + block * Format::values;
+                const float top = largest_magnitude(values, Format::values);
+                for (int part = 0; part < block_parts; part++) {
+                    Arithmetic::prepare(values + part * part_values, top, inputs_[at * block_parts + part]);
+                }
             }
         }
     }
@@ -114,7 +136,7 @@ private:
                 const int64_t row = (first_panel + p) * panel_rows - chunk.first_row;
                 const char* slice = panel(first_panel + p) + block * block_bytes;
                 Sums* sums = scratch.sums + (blocks < blocks_ ? p * count : 0);
-                if (block == 0 && !direct) std::memset(sums, 0, count * sizeof(Sums));
+                if (block == 0) std::memset(sums, 0, count * sizeof(Sums));
                 // Another core often holds the output's cache lines, and is asked for them ahead of time.
                 for (int t = 0; last && t < count; t++) {
                     for (int v = 0; v < panel_vectors; v++) __builtin_prefetch(scratch.outputs[t] + row + v * lanes, 1);
@@ -161,14 +183,11 @@ private:
         // Small blocks are read in order, and for one token the processor's own prefetcher is then mostly ahead.
         constexpr int distance =
             tokens == 1 && block_parts == 1 && lanes == 16 ? prefetch_distance : block_bytes + 3 * prefetch_distance;
-        Sums local[tokens] = {};
-        for (int64_t at = 0; at < blocks * block_parts; at += block_parts, block += block_bytes) {
-            for (int part = 0; part < block_parts; part++) {
-                prefetch(block + distance + part * part_bytes, part_bytes);
-                Arithmetic::template multiply<tokens>(Packed<Format>{block, part}, inputs, at + part, local);
-            }
-        }
-        copy_sums<tokens>(local, sums);
+        const auto weights_of = [&](unsigned index) {
+            prefetch(block + distance + size_t(index) * part_bytes, part_bytes);
+            return Packed<Format>{block + size_t(index / block_parts) * block_bytes, int(index % block_parts)};
+        };
+        accumulate<Arithmetic, tokens>(weights_of, blocks * block_parts, inputs, 0, sums);
     }
 
     static void unpack(const char* block, int64_t blocks, Unpacked* __restrict to) {
