@@ -20,7 +20,7 @@ TOKENS = 384
 
 def measure(path: Path, text: str) -> tuple[list[float], np.ndarray, list[int]]:
     """Tokens a second (one stream, eight, a prompt), each token's log-probability, and the likeliest tokens."""
-    model = Model(path, ModelOptions())
+    model = Model(path, ModelOptions(packs_weights=True))
     backend = LlamaBackend(model, ContextOptions(2048, 8, threads=usable_cores(), batch_threads=usable_cores()))
     tokens = model.vocabulary.tokenize(text)[: TOKENS + 1]
 
