@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := $(shell find slots/kernels -name "*.h" -o -name "*.cpp")
+LIBRARY := slots/kernels/library.abi3.so
 
 .PHONY: run test lint docs benchmark
 
@@ -35,15 +36,19 @@ $(VENV)/.engine:
 	$(BIN)/python scripts/engine.py install
 	@touch $@
 
-$(VENV)/.installed: $(VENV)/.engine pyproject.toml $(KERNELS)
+# pip succeeds even if the kernels do not compile. Then no old library may be left, and the next make must try again.
+define install
 	@echo "Installing slotwise and compiling its kernels, which takes about a minute."
-	$(BIN)/python -m pip install --quiet --editable .
-	@touch $@
+	@rm -f $(LIBRARY)
+	$(BIN)/python -m pip install --quiet --editable $(1)
+	@if [ -f $(LIBRARY) ]; then touch $(2); else echo "The kernels did not compile. To see why: $(BIN)/pip install -v -e ."; fi
+endef
+
+$(VENV)/.installed: $(VENV)/.engine pyproject.toml $(KERNELS)
+	$(call install,.,$@)
 
 $(VENV)/.installed-dev: $(VENV)/.engine pyproject.toml $(KERNELS)
-	@echo "Installing slotwise and compiling its kernels, which takes about a minute."
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	@touch $@ $(VENV)/.installed
+	$(call install,'.[dev]',$@ $(VENV)/.installed)
 
 # mypy cannot follow the package's folder mapping, so it gets the same shape from links.
 build/mypy/slotwise:

@@ -136,7 +136,11 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for another build in {CACHE} to finish.")
+            fcntl.flock(lock, fcntl.LOCK_EX)
         if sys.argv[1] == "install":
             install()
         else:

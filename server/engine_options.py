@@ -4,6 +4,7 @@ import logging
 from dataclasses import fields, replace
 from pathlib import Path
 
+from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.machine import free_memory, usable_cores
 from slotwise.server.models.gguf_file import shard_paths
@@ -13,7 +14,7 @@ from slotwise.slots.llama import huge_pages
 from slotwise.slots.llama.context import ContextOptions, Rope, longest_window, pool_and_window
 from slotwise.slots.llama.kernels import Kernels
 from slotwise.slots.llama.model import Model, ModelOptions
-from slotwise.slots.llama.native import has_gpu
+from slotwise.slots.llama.native import EngineError, has_gpu
 
 log = logging.getLogger("slotwise")
 
@@ -54,8 +55,15 @@ def model_options(settings: Settings) -> ModelOptions:
         host_buffers=not settings.no_host,
         check_tensors=settings.check_tensors,
         numa=settings.numa,
-        kernels=settings.kernels,
+        kernels=_usable_kernels(settings),
     )
+
+
+def _usable_kernels(settings: Settings) -> str:
+    try:
+        return Kernels.choose(settings.kernels).name
+    except EngineError as error:
+        raise StartupError(str(error)) from None
 
 
 def with_quickest_loading(options: ModelOptions, path: Path) -> ModelOptions:

@@ -15,6 +15,7 @@ from slotwise.server.machine import free_memory
 from slotwise.server.purpose import Purpose
 from slotwise.slots.llama.context import CELL_PADDING
 from slotwise.slots.llama.devices import RAM, offload_devices
+from slotwise.slots.llama.memory import can_measure
 from slotwise.slots.llama.native import EngineError, has_gpu
 
 log = logging.getLogger("slotwise")
@@ -47,6 +48,9 @@ def fitted(settings: S, path: Path, projector: Path | None = None) -> S:
     draft = draft_path(settings)
     bound = generous_bound(settings, path, projector) + (generous_bound(settings, draft, None) if draft else 0)
     if bound < (min(budgets.values()) if on_gpu else budgets[RAM]):
+        return settings
+    if not can_measure():
+        log.warning("--fit is off, because it needs slotwise's kernel library. Memory may be short: set -c")
         return settings
     try:
         with Estimator(path, settings, projector, draft) as estimate:

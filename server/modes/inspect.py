@@ -14,6 +14,7 @@ from slotwise.server.models.locate import locate
 from slotwise.server.projector import projector_path
 from slotwise.server.purpose import Purpose, purpose_of
 from slotwise.slots.llama.devices import RAM, offload_devices
+from slotwise.slots.llama.memory import can_measure
 from slotwise.slots.llama.model import Model
 from slotwise.slots.llama.native import EngineError
 
@@ -52,6 +53,8 @@ def list_devices() -> int:
 
 
 def _report(settings: Settings) -> dict[str, Any]:
+    if not can_measure():
+        raise StartupError("inspect needs slotwise's kernel library to measure memory")
     local = locate(model_source(settings))
     projector = projector_path(settings, local)
     free = free_by_place()

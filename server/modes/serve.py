@@ -23,6 +23,7 @@ from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.modes.listen import address_of, drop_unresponsive_after, open_sockets
 from slotwise.server.runtime import Runtime
+from slotwise.slots.llama.kernels import ENGINE
 
 log = logging.getLogger("slotwise")
 
@@ -109,8 +110,11 @@ async def _serve(server: _Server, app: FastAPI, settings: Settings, sockets: lis
 def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
     limits = runtime.limits
     log.info("%s: %d slots, a window of %d, a pool of %d", runtime.name, limits.slots, limits.window, limits.cells)
-    packed = min(1, runtime.backend.packed_bytes / runtime.model.size)
-    log.info("CPU kernels: %s, with %.0f%% of the weights packed", runtime.model.kernels.name, 100 * packed)
+    if runtime.model.kernels.name == ENGINE:
+        log.info("CPU kernels: engine, which are llama.cpp's own")
+    else:
+        packed = min(1, runtime.backend.packed_bytes / runtime.model.size)
+        log.info("CPU kernels: %s, with %.0f%% of the weights packed", runtime.model.kernels.name, 100 * packed)
     log.info("listening on %s", addresses)
     if unprotected:
         log.warning("anyone who can reach this machine can use the server: set --api-key")

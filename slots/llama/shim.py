@@ -11,6 +11,7 @@ from slotwise.slots.llama.native import lib
 log = logging.getLogger("slotwise")
 
 MODULE = "slotwise.slots.kernels.library"
+_REMEDY = "With a C++ compiler present, install slotwise again, adding pip's --force-reinstall --no-deps --no-cache-dir"
 
 _pointer, _text, _int, _bool = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int32, ctypes.c_bool
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
@@ -32,9 +33,7 @@ def library() -> Any:
     try:
         return _load()
     except (OSError, AttributeError) as error:
-        log.warning(
-            "slotwise's kernels cannot be used (%s), so the engine's slower ones run: reinstall slotwise", error
-        )
+        log.warning("slotwise's kernels cannot be used (%s), so the engine's slower ones run. %s", error, _REMEDY)
         return None
 
 

@@ -105,7 +105,7 @@ def test_kernels_that_the_processor_lacks_are_refused(tiny_model_path):
     lacking = "avx2" if "neon" in instruction_sets() else "neon"
     result = run("-m", tiny_model_path, "--port", 0, "--kernels", lacking)
     [line] = result.stderr.splitlines()
-    assert result.returncode == 1 and f"--kernels {lacking} cannot run here" in line
+    assert result.returncode == 1 and line.startswith(f"slotwise: --kernels {lacking} cannot run here")
 
 
 @pytest.mark.parametrize(
@@ -121,3 +121,13 @@ def test_without_a_usable_library_one_warning_comes_and_the_engine_serves(model_
         assert server.http.get("/props").json()["kernels"] == {"name": "engine", "packed_bytes": 0}
         [warning] = [line for line in server.log.splitlines() if "WARNING" in line]
         assert cause in warning
+
+
+def test_what_needs_the_library_says_so_without_it(model_path, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("from slotwise.slots.llama import shim\nshim.MODULE = 'absent'")
+    environment = {"PYTHONPATH": str(tmp_path)}
+    with Server("-m", model_path, "--fit-target", 10**6, environment=environment) as server:
+        assert "--fit is off" in server.log
+    result = run("inspect", "-m", model_path, environment=environment)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith("slotwise: inspect needs slotwise's kernel library")
