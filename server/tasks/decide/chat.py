@@ -78,11 +78,15 @@ class ChatDecider:
             self._priors.popitem(last=False)
         async with prior.computing:
             if prior.references is None:
+                # Equal states are computed once, so that rounding cannot tell apart options that read the same.
                 clozes = await runtime.prepare(
-                    lambda: [Cloze(runtime, Frame(runtime, text), method.blanks[0]) for text in method.reference_states]
+                    lambda: {
+                        text: Cloze(runtime, Frame(runtime, text), method.blanks[0])
+                        for text in dict.fromkeys(method.reference_states)
+                    }
                 )
-                await fill(runtime, clozes, caller)
-                prior.references = np.array([cloze.scores for cloze in clozes])
+                await fill(runtime, list(clozes.values()), caller)
+                prior.references = np.array([clozes[text].scores for text in method.reference_states])
             return prior.references
 
 
