@@ -21,6 +21,7 @@ from slotwise.slots.llama.kernels import ENGINE, Kernels
 _LIMITS_SOURCE = Path(__file__).parent.parent / "slots" / "kernels" / "testing" / "limits.cpp"
 _COMPILER_FLAGS = {"avx512-vnni": "-mavx512vnni -mfma", "avx-vnni": "-mavxvnni -mfma", "avx2": "-mavx2 -mfma"}
 _REPACKED_BY_THE_ENGINE = (Type.Q4_0, Type.Q4_K, Type.MXFP4)  # on x86
+_TAKEN_BY_AMX = (Type.Q8_0, Type.Q4_0, Type.Q4_K, Type.Q5_K, Type.Q6_K, Type.IQ4_XS, Type.F16)
 _UNCACHED_BYTES = 300 << 20  # an operation is repeated over so much data, so that it comes from memory
 _MOST_PRODUCTS = 1e10
 _SECONDS = 0.3
@@ -55,6 +56,8 @@ def product_case(kind: Type, tokens: int, rows: int, width: int) -> Case:
 
     def add(graph: Graph, ours: bool) -> None:
         engines = "CPU_REPACK" if kind in _REPACKED_BY_THE_ENGINE else "CPU"
+        if kind in _TAKEN_BY_AMX and "AMX" in graph.buffer_types():
+            engines = "AMX"
         graph.add_product(product, "CPU_PANELS" if ours else engines)
 
     integer = kind not in (Type.F16, Type.BF16)

@@ -123,17 +123,17 @@ class Graph:
         return self._contexts[-1]
 
     def tensor(self, values: Array, kind: Type | None = None, place: str = "CPU") -> int:
-        """`place` is a buffer type: CPU, CPU_PANELS for our kernels, or CPU_REPACK for the engine's."""
+        """`place` is a buffer type: CPU, CPU_PANELS for our kernels, or AMX or CPU_REPACK for the engine's."""
         shape = (*values.shape[:-1], values.shape[-1] if kind is None else width_of(values, kind))
         context = self._new_context(2)
         kind = _PLAIN_TYPES[values.dtype] if kind is None else kind
         tensor: int = ggml("new_tensor_4d", context, int(kind), *(*shape[::-1], 1, 1, 1)[:4])
-        self._buffers.append(ggml("backend_alloc_ctx_tensors_from_buft", context, self._buffer_types()[place]))
+        self._buffers.append(ggml("backend_alloc_ctx_tensors_from_buft", context, self.buffer_types()[place]))
         values = np.ascontiguousarray(values)
         ggml("backend_tensor_set", tensor, values.ctypes.data, 0, values.nbytes)
         return tensor
 
-    def _buffer_types(self) -> dict[str, int]:
+    def buffer_types(self) -> dict[str, int]:
         registry = ggml("backend_dev_backend_reg", self._device)
         address = ggml("backend_reg_get_proc_address", registry, b"ggml_backend_dev_get_extra_bufts")
         extra = ctypes.CFUNCTYPE(ctypes.POINTER(_p), _p)(address)(self._device)
