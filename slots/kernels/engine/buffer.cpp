@@ -29,6 +29,27 @@ void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t si
 #endif
 }
 
+// Calls `fill(first, count)` on shares of the rows, each a multiple of `step`. Most of the time that it takes to fill
+// new memory goes on page faults, which threads can share.
+template <class Fill>
+void fill_in_parallel(int64_t rows, int64_t row_bytes, int64_t step, Fill fill) {
+    const int64_t most = std::clamp(std::thread::hardware_concurrency(), 1u, 8u);
+    const int64_t threads = std::clamp<int64_t>(rows * row_bytes >> 20, 1, most);
+    const int64_t share = divide_up(rows, threads * step) * step;
+    std::vector<std::future<void>> shares;
+    for (int64_t first = share; first < rows; first += share) {
+        shares.push_back(std::async(fill, first, std::min(share, rows - first)));
+    }
+    fill(0, std::min(share, rows));
+    for (std::future<void>& filling : shares) filling.get();
+}
+
+void clear(ggml_backend_buffer* buffer, uint8_t value) {
+    char* base = static_cast<char*>(buffer->iface.get_base(buffer));
+    fill_in_parallel(buffer->size, 1, 64,
+                     [=](int64_t first, int64_t count) { std::memset(base + first, value, count); });
+}
+
 ggml_status init_tensor(ggml_backend_buffer* buffer, ggml_tensor* tensor) {
     if (!tensor->view_src) {
         const MatrixKernels* kernels = selection.matrices->for_type(Type(tensor->type));
@@ -37,19 +58,13 @@ ggml_status init_tensor(ggml_backend_buffer* buffer, ggml_tensor* tensor) {
     return GGML_STATUS_SUCCESS;
 }
 
-// The loader always writes a whole tensor. Most of the time goes on page faults, which threads can share.
+// The loader always writes a whole tensor.
 void set_tensor(ggml_backend_buffer*, ggml_tensor* tensor, const void* data, size_t, size_t) {
     const PackedWeight& weight = *packed_weight(tensor);
-    const int64_t rows = rows_of(tensor), most = std::clamp(std::thread::hardware_concurrency(), 1u, 8u);
-    const int64_t threads = std::clamp<int64_t>(rows * tensor->nb[1] >> 20, 1, most);
-    const int64_t share = divide_up(rows, threads * max_panel_rows) * max_panel_rows;
-    std::vector<std::future<void>> shares;
-    for (int64_t first = 0; first < rows; first += share) {
+    fill_in_parallel(rows_of(tensor), tensor->nb[1], max_panel_rows, [&](int64_t first, int64_t count) {
         const size_t offset = first * tensor->nb[1];
-        shares.push_back(std::async(weight.kernels->pack, static_cast<const char*>(data) + offset,
-                                    weight.panels + offset, tensor->ne[0], std::min(share, rows - first)));
-    }
-    for (std::future<void>& packing : shares) packing.get();
+        weight.kernels->pack(static_cast<const char*>(data) + offset, weight.panels + offset, tensor->ne[0], count);
+    });
 }
 
 void get_tensor(ggml_backend_buffer*, const ggml_tensor* tensor, void* data, size_t offset, size_t size) {
@@ -77,9 +92,7 @@ ggml_backend_buffer* allocate(ggml_backend_buffer_type* type, size_t size) {
     functions.init_tensor = init_tensor;
     functions.set_tensor = set_tensor;
     functions.get_tensor = get_tensor;
-    functions.clear = [](ggml_backend_buffer* buffer, uint8_t value) {
-        std::memset(storage_of(buffer).memory, value, buffer->size);
-    };
+    functions.clear = clear;
     functions.free_buffer = [](ggml_backend_buffer* buffer) {
         munmap(storage_of(buffer).memory, buffer->size);
         delete &storage_of(buffer);
@@ -104,7 +117,9 @@ void use_huge_pages_in_engine() {
     static const auto engines = ggml_backend_cpu_buffer_type()->iface.alloc_buffer;
     ggml_backend_cpu_buffer_type()->iface.alloc_buffer = [](ggml_backend_buffer_type* type, size_t size) {
         ggml_backend_buffer* buffer = engines(type, size);
-        if (buffer) advise_huge_pages(buffer->iface.get_base(buffer), size);
+        if (!buffer) return buffer;
+        advise_huge_pages(buffer->iface.get_base(buffer), size);
+        buffer->iface.clear = clear;  // the KV cache is first touched here
         return buffer;
     };
 }
