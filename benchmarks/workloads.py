@@ -193,17 +193,17 @@ async def restart(server: Contestant, rng: Random) -> Result:
 
 
 WORKLOADS = [
-    Workload("prompt", "A cold prompt of 1,000 tokens", cold_prompt, tuned_flags="-np 1 -lm none --no-repack"),
+    Workload("prompt", "A cold prompt of 1,000 tokens", cold_prompt, tuned_flags="-np 1 -ub 128 -lm none --no-repack"),
     Workload("one", "One stream of free text", streams(1, 192), tuned_flags=f"-np 1 {LEAN}"),
     Workload("two", "Two streams, unrelated prompts", streams(2, 96), tuned_flags=f"-np 2 {LEAN}"),
     Workload("eight", "Eight streams, unrelated prompts", streams(8, 64), EIGHT_SLOTS, tuned_flags="-lm none"),
-    Workload("deep", "One stream, 4,000 tokens in", behind_prefix(1, 4000, 96), "-np 1", tuned_flags=LEAN),
+    Workload("deep", "One stream, 4,000 tokens in", behind_prefix(1, 4000, 96), "-np 1"),
     Workload(
         "prefix",
         "Eight streams behind one cached 2,000-token prefix",
         behind_prefix(8, 2000, 64),
         "-np 8 -c 20480",
-        tuned_flags="-fa off",
+        tuned_flags="-kvu",
     ),
     Workload("burst", "Eight clients behind a cold 1,000-token system prompt", burst, EIGHT_SLOTS, tuned_flags="-np 1"),
     Workload("conversations", "Twelve three-turn conversations on 4 slots", conversations, "-np 4 -c 8192"),
