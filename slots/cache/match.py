@@ -34,15 +34,20 @@ def overlaps(candidates: Iterable[H], tokens: TokenCache, length: int, rewinds: 
     redundant = []
     for candidate in candidates:
         shorter = min(length, len(candidate.cache))
-        if candidate.exact < len(candidate.cache) or candidate.cache.tokens[shorter - 1] != tokens.tokens[shorter - 1]:
-            continue
-        if tokens.common_prefix(candidate.cache, shorter) < shorter:
+        if candidate.exact < len(candidate.cache) or not begins_with(tokens, candidate.cache, shorter):
             continue
         if shorter == length and (rewinds or len(candidate.cache) == length):
             return candidate, []
         if rewinds:
             redundant.append(candidate)
     return None, redundant
+
+
+def begins_with(tokens: TokenCache, other: TokenCache, length: int) -> bool:
+    """Whether the two share their first `length` tokens. Most that do not differ in the last, which is quick to see."""
+    if not 0 < length <= min(len(tokens), len(other)) or tokens.tokens[length - 1] != other.tokens[length - 1]:
+        return False
+    return tokens.common_prefix(other, length) == length
 
 
 def later_runs(source: TokenCache, tokens: TokenCache, start: int, limit: int, least: int) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from slotwise.slots.cache.disk import Disk
-from slotwise.slots.cache.match import longest_prefix, overlaps
+from slotwise.slots.cache.match import begins_with, longest_prefix, overlaps
 from slotwise.slots.cache.snapshot import Snapshot
 from slotwise.slots.step import State
 from slotwise.slots.tokens import TokenCache
@@ -18,6 +18,11 @@ _MOST_PENDING_WRITES = 64
 
 def _label(scope: Hashable) -> str:
     return hashlib.sha256(repr(scope).encode()).hexdigest()
+
+
+def _worth_keeping(entry: Snapshot) -> int:
+    """All but a short ending, which is quick to compute again and does not justify a second copy of the rest."""
+    return len(entry.cache) - min(SHORTEST, len(entry.cache) // 10)
 
 
 class Store:
@@ -59,9 +64,10 @@ class Store:
         return covering is None
 
     def add(self, tokens: TokenCache, scope: Hashable, state: State) -> None:
-        covering, redundant = overlaps(self._within(scope), tokens, len(tokens), self._rewinds)
-        if covering:
+        others = self._within(scope)
+        if overlaps(others, tokens, len(tokens), self._rewinds)[0]:
             return
+        redundant = [old for old in others if self._rewinds and begins_with(tokens, old.cache, _worth_keeping(old))]
         entry = Snapshot(tokens, {"scope": _label(scope)}, state, len(state))
         self._entries[entry] = None
         self._ram_used += entry.size

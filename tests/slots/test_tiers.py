@@ -43,6 +43,20 @@ async def test_an_evicted_prefix_comes_back_from_ram_once_for_a_burst(rig):
     assert await cached(server, [2] * 100, scope="other") == 0
 
 
+@pytest.mark.parametrize(
+    ("shared", "ending", "rewinds", "copies"),
+    [(400, 0, True, 1), (400, 32, True, 1), (400, 33, True, 2), (40, 20, True, 2), (400, 1, False, 2)],
+)
+def test_a_long_prefix_is_not_stored_twice_for_the_sake_of_a_short_ending(shared, ending, rewinds, copies):
+    store = Store(1e9, rewinds=rewinds)
+    older, newer = TokenCache([1] * shared + [2] * ending), TokenCache([1] * shared + [3] * 50)
+    for tokens in (older, newer):
+        store.add(tokens, "owner", b"x")
+    assert store.sizes()["ram"] == copies
+    assert store.find(older, "owner", len(older))[1] == (shared if copies == 1 else len(older))
+    assert store.find(newer, "owner", len(newer))[1] == len(newer)
+
+
 async def test_a_stored_prefix_must_save_enough_to_be_fetched(rig, tmp_path):
     await filled(rig, tmp_path)
     for share, expected in ((0.5, 0), (0.1, 40)):
