@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.arguments import model_file
-from slotwise.server.machine import usable_cores
-from slotwise.slots.llama.backend import LlamaBackend
-from slotwise.slots.llama.context import ContextOptions
-from slotwise.slots.llama.kernels import ENGINE, instruction_sets
-from slotwise.slots.llama.model import Model, ModelOptions
+from slotwise.server.loading.machine import usable_cores
+from slotwise.slots.llama.binding.kernels import ENGINE, instruction_sets
+from slotwise.slots.llama.models.model import Model, ModelOptions
+from slotwise.slots.llama.step.backend import LlamaBackend
+from slotwise.slots.llama.step.context import ContextOptions
 from slotwise.slots.request import Probe
 from slotwise.slots.step import Span, StepPlan
 from slotwise.slots.tokens import TokenCache

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from slotwise.server.machine import usable_cores
+from slotwise.server.loading.machine import usable_cores
 from slotwise.server.models.locate import ModelSource, locate
 
 

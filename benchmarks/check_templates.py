@@ -10,11 +10,11 @@ from pathlib import Path
 
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from slotwise.server.prompt.conversation import Conversation, Message, Tool, ToolCall
-from slotwise.server.prompt.formats.generic import GENERIC
-from slotwise.server.prompt.parts import CallArguments, CallStart, Reasoning, Text
-from slotwise.server.prompt.template import ChatTemplate
-from slotwise.server.prompt.tokenizer import PromptTokenizer
+from slotwise.server.conversation import Conversation, Message, Tool, ToolCall
+from slotwise.server.parsers.formats.generic import GENERIC
+from slotwise.server.parsers.parts import CallArguments, CallStart, Reasoning, Text
+from slotwise.server.templates.template import ChatTemplate
+from slotwise.server.templates.tokenizer import PromptTokenizer
 
 FORECAST = Tool(
     "get_forecast",

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.operations import MATRIX_TYPES, Attention, Graph, Product, Type, encode, random_weights
-from slotwise.server.machine import usable_cores
-from slotwise.slots.llama.kernels import ENGINE, Kernels
+from slotwise.server.loading.machine import usable_cores
+from slotwise.slots.llama.binding.kernels import ENGINE, Kernels
 
 _LIMITS_SOURCE = Path(__file__).parent.parent / "slots" / "kernels" / "testing" / "limits.cpp"
 _COMPILER_FLAGS = {"avx512-vnni": "-mavx512vnni -mfma", "avx-vnni": "-mavxvnni -mfma", "avx2": "-mavx2 -mfma"}

@@ -11,8 +11,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 from numpy.typing import NDArray
 
-from slotwise.slots.llama.kernels import Kernels
-from slotwise.slots.llama.native import quick
+from slotwise.slots.llama.binding.kernels import Kernels
+from slotwise.slots.llama.binding.native import quick
 
 Array = NDArray[Any]
 Type = GGMLQuantizationType

@@ -6,11 +6,11 @@ from statistics import median
 
 import numpy as np
 
-from slotwise.server.machine import usable_cores
+from slotwise.server.loading.machine import usable_cores
 from slotwise.server.models.locate import ModelSource, locate
-from slotwise.slots.llama.backend import LlamaBackend
-from slotwise.slots.llama.context import ContextOptions
-from slotwise.slots.llama.model import Model, ModelOptions
+from slotwise.slots.llama.models.model import Model, ModelOptions
+from slotwise.slots.llama.step.backend import LlamaBackend
+from slotwise.slots.llama.step.context import ContextOptions
 from slotwise.slots.request import Probe
 from slotwise.slots.step import Span, StepPlan, Truncate
 from slotwise.slots.tokens import TokenCache

@@ -65,7 +65,7 @@ def apply_to_process(settings: Settings) -> None:
     for warning in settings.warnings:
         logging.getLogger("slotwise").warning("%s", warning)
     if settings.process_priority:
-        from slotwise.server.machine import set_priority
+        from slotwise.server.loading.machine import set_priority
 
         set_priority(settings.process_priority)
 

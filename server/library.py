@@ -5,12 +5,12 @@ from types import SimpleNamespace
 from typing import TypeVar
 
 from slotwise.server import cli
+from slotwise.server.conversation import Conversation, Message, Tool
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.spec import option, switch
 from slotwise.server.flags.table import Settings
 from slotwise.server.modes.assistant import Assistant
-from slotwise.server.prompt.conversation import Conversation, Message, Tool
 from slotwise.server.tasks.generate import Delta, Options, Reply
 
 __all__ = [

@@ -8,29 +8,29 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from slotwise.server.engine_options import (
+from slotwise.server.conversation import Conversation
+from slotwise.server.errors import RequestError, StartupError
+from slotwise.server.flags.parse import sampling_choices
+from slotwise.server.flags.table import Settings
+from slotwise.server.loading.engine_options import (
     context_options,
     model_options,
     model_source,
     warn_of_unmet,
     with_quickest_loading,
 )
-from slotwise.server.errors import RequestError, StartupError
-from slotwise.server.fingerprint import file_fingerprint
-from slotwise.server.fit.shrink import fitted
-from slotwise.server.flags.parse import sampling_choices
-from slotwise.server.flags.table import Settings
+from slotwise.server.loading.fit.shrink import fitted
+from slotwise.server.loading.projector import load_projector, projector_path
+from slotwise.server.loading.purpose import purpose_of
+from slotwise.server.loading.scheduling import cell_fingerprint, load_draft_model, open_store, policy_of
+from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.models.locate import locate
-from slotwise.server.projector import load_projector, projector_path
-from slotwise.server.prompt.conversation import Conversation
-from slotwise.server.prompt.loading import load_template
-from slotwise.server.prompt.system_prompt import read_system_prompt, with_system_prompt
-from slotwise.server.purpose import purpose_of
-from slotwise.server.scheduling import cell_fingerprint, load_draft_model, open_store, policy_of
+from slotwise.server.templates.loading import load_template
+from slotwise.server.templates.system_prompt import read_system_prompt, with_system_prompt
 from slotwise.slots.cache.pool import PUBLIC
-from slotwise.slots.llama.backend import LlamaBackend
-from slotwise.slots.llama.model import Model
-from slotwise.slots.llama.native import EngineError
+from slotwise.slots.llama.binding.native import EngineError
+from slotwise.slots.llama.models.model import Model
+from slotwise.slots.llama.step.backend import LlamaBackend
 from slotwise.slots.request import Request, Score
 from slotwise.slots.sampling import Sampling
 from slotwise.slots.scheduler import Scheduler

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import settings
 
 from slotwise.server.models.locate import ModelSource, locate
-from slotwise.slots.llama.model import Model, ModelOptions
-from slotwise.slots.llama.native import lib
-from slotwise.slots.llama.vocabulary import Vocabulary
+from slotwise.slots.llama.binding.native import lib
+from slotwise.slots.llama.models.model import Model, ModelOptions
+from slotwise.slots.llama.models.vocabulary import Vocabulary
 from tests.tiny_models import write_llama
 
 ROOT = Path(__file__).parent.parent

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Coroutine, Generator, Sequence
 from typing import Any, Self, TypeVar
 
+from slotwise.server.conversation import Conversation, Message
 from slotwise.server.flags.table import Settings
-from slotwise.server.prompt.conversation import Conversation, Message
 from slotwise.server.runtime import open_runtime
 from slotwise.server.tasks import generate
 from slotwise.server.tasks.generate import Event, Generation, Options, Reply

@@ -4,19 +4,19 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from slotwise.server.engine_options import context_options, model_source, warn_of_unmet
 from slotwise.server.errors import StartupError
-from slotwise.server.fit.estimate import Estimator, draft_path
-from slotwise.server.fit.shrink import MIB, fitted, free_by_place
 from slotwise.server.flags.spec import switch
 from slotwise.server.flags.table import Settings
+from slotwise.server.loading.engine_options import context_options, model_source, warn_of_unmet
+from slotwise.server.loading.fit.estimate import Estimator, draft_path
+from slotwise.server.loading.fit.shrink import MIB, fitted, free_by_place
+from slotwise.server.loading.projector import projector_path
+from slotwise.server.loading.purpose import Purpose, purpose_of
 from slotwise.server.models.locate import locate
-from slotwise.server.projector import projector_path
-from slotwise.server.purpose import Purpose, purpose_of
-from slotwise.slots.llama.devices import RAM, offload_devices
-from slotwise.slots.llama.memory import can_measure
-from slotwise.slots.llama.model import Model
-from slotwise.slots.llama.native import EngineError
+from slotwise.slots.llama.binding.devices import RAM, offload_devices
+from slotwise.slots.llama.binding.memory import can_measure
+from slotwise.slots.llama.binding.native import EngineError
+from slotwise.slots.llama.models.model import Model
 
 
 @dataclass(frozen=True)

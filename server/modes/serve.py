@@ -17,13 +17,13 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from slotwise.server.api.access import is_loopback
-from slotwise.server.app import attach, create_app, load_runtime
+from slotwise.server.api.app import attach, create_app, load_runtime
+from slotwise.server.api.http.access import is_loopback
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.modes.listen import address_of, drop_unresponsive_after, open_sockets
 from slotwise.server.runtime import Runtime
-from slotwise.slots.llama.kernels import ENGINE
+from slotwise.slots.llama.binding.kernels import ENGINE
 
 log = logging.getLogger("slotwise")
 

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import TextIO
 
-from slotwise.server.prompt.parts import Reasoning, Text
+from slotwise.server.parsers.parts import Reasoning, Text
 from slotwise.server.tasks.generate import Delta, Event
 from slotwise.slots.request import Finished
 

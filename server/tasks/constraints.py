@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from slotwise.server.conversation import Conversation, Tool
 from slotwise.server.errors import RequestError, StartupError
-from slotwise.server.prompt.conversation import Conversation, Tool
-from slotwise.server.prompt.lark import schema_grammar
-from slotwise.server.prompt.plan import ReasoningTags, ReplyPlan
+from slotwise.server.flags.text_files import read_text_file
+from slotwise.server.grammar.gbnf import gbnf_to_lark
+from slotwise.server.grammar.lark import schema_grammar
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.gbnf import gbnf_to_lark
 from slotwise.server.tasks.options import Options
-from slotwise.server.text_files import read_text_file
-from slotwise.slots.llama.grammar import Compiler, GrammarError
-from slotwise.slots.llama.grammar_guide import Grammar, Guide, Thinking
-from slotwise.slots.llama.grammar_speller import Speller
+from slotwise.server.templates.reply_plan import ReasoningTags, ReplyPlan
+from slotwise.slots.llama.grammars.compiler import Compiler, GrammarError
+from slotwise.slots.llama.grammars.guide import Grammar, Guide, Thinking
+from slotwise.slots.llama.grammars.speller import Speller
 
 NewGuide = Callable[[], Guide]
 

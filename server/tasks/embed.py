@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import Image
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.prompts import RawPrompt, raw_prompt, rendered_tokens, too_long
 from slotwise.slots.request import Embed, Floats, Prefilled, Probe, Request

@@ -5,19 +5,19 @@ from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
 
+from slotwise.server.conversation import Conversation
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import Conversation
-from slotwise.server.prompt.parts import Part, Text
-from slotwise.server.prompt.plan import ReplyPlan
-from slotwise.server.prompt.splitter import ReplySplitter
+from slotwise.server.parsers.parts import Part, Text
+from slotwise.server.parsers.splitter import ReplySplitter
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.constraints import Constraints
 from slotwise.server.tasks.options import Options
 from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, checked_token, raw_prompt, too_long
 from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
+from slotwise.server.templates.reply_plan import ReplyPlan
 from slotwise.slots import request as scheduled
-from slotwise.slots.llama.grammar import GrammarError
-from slotwise.slots.llama.sampler import ChainSampler
+from slotwise.slots.llama.grammars.compiler import GrammarError
+from slotwise.slots.llama.sampling.sampler import ChainSampler
 from slotwise.slots.request import (
     ContextShift,
     Finished,

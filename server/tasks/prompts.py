@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 
+from slotwise.server.conversation import IMAGE_MARK, Conversation, Image
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation, Image
-from slotwise.server.prompt.system_prompt import with_system_prompt
 from slotwise.server.runtime import Runtime
-from slotwise.slots.llama.native import EngineError
+from slotwise.server.templates.system_prompt import with_system_prompt
+from slotwise.slots.llama.binding.native import EngineError
 from slotwise.slots.tokens import TokenCache
 
 RawPrompt = Sequence[str | int | Image]  # text, token ids and images, to be joined

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slotwise.server.prompt.conversation import ToolCall
-from slotwise.server.prompt.parts import CallArguments, CallStart, Part, Reasoning, Text
+from slotwise.server.conversation import ToolCall
+from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reasoning, Text
 from slotwise.slots.request import Finished, Pick, Prefilled, Progress, Reading
 
 

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.check_templates import ARGUMENTS, ASKED, load, plan_for, written
-from slotwise.server.api import body
+from slotwise.server.api.http import body
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.parse import flags_of, parse_settings
 from slotwise.server.flags.table import Settings
-from slotwise.server.prompt.parts import CallArguments, CallStart, Reasoning, Text
+from slotwise.server.parsers.parts import CallArguments, CallStart, Reasoning, Text
 from slotwise.server.tasks.upstream_slot_file import read_tokens
 from slotwise.slots.cache.snapshot import MAGIC, VERSION, DamagedFile, Snapshot, read_snapshot, write_snapshot
 from slotwise.slots.tokens import TokenCache

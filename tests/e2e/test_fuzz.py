@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from slotwise.server.app import create_app
+from slotwise.server.api.app import create_app
 from slotwise.server.flags.table import Settings
 from tests.e2e.process import Server, eventually, user
 from tests.tiny_vision import write_qwen2vl

@@ -5,9 +5,9 @@ import httpx
 import pytest
 from PIL import Image
 
-from slotwise.server.api.images import load_image
-from slotwise.server.api.images.pixels import decode_image
-from slotwise.server.app import create_app
+from slotwise.server.api.app import create_app
+from slotwise.server.api.common.images import load_image
+from slotwise.server.api.common.images.pixels import decode_image
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings

@@ -6,7 +6,7 @@ import pydantic
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 
-from slotwise.server.api.responses.store import ResponseStore, Stored
+from slotwise.server.api.dialects.responses.store import ResponseStore, Stored
 from slotwise.server.errors import RequestError
 from tests.e2e.agent_model import CITIES, CITY, KEYS, SLEEPY, agent_server, force  # noqa: F401
 

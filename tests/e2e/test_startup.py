@@ -5,7 +5,7 @@ import httpx
 import psutil
 import pytest
 
-from slotwise.slots.llama.native import has_gpu
+from slotwise.slots.llama.binding.native import has_gpu
 from tests.e2e.process import Server, content, eventually, free_port, run
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from slotwise.slots.llama.kernels import instruction_sets
+from slotwise.slots.llama.binding.kernels import instruction_sets
 from tests.kernels.runners import INSTRUCTION_SETS, Driver, InEngine, build_drivers
 
 RUNNERS = [*(f"{name} installed" for name in instruction_sets()), *(f"{name} sanitized" for name in INSTRUCTION_SETS)]

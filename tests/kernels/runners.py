@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.operations import Graph, Type, width_of
-from slotwise.server.machine import usable_cores
+from slotwise.server.loading.machine import usable_cores
 
 SOURCE = Path(__file__).parents[2] / "slots" / "kernels"
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]

@@ -8,7 +8,7 @@ import pytest
 from gguf import quants
 
 from benchmarks.operations import Graph, Type, ggml, random_weights
-from slotwise.slots.llama.kernels import Kernels
+from slotwise.slots.llama.binding.kernels import Kernels
 from tests.kernels.runners import SOURCE, STRICT
 
 REAL_HEADERS = ["ggml-backend-impl.h", "ggml-impl.h", "ggml-cpu/traits.h", "llama-ext.h", "mtmd.h"]

@@ -6,10 +6,10 @@ import pytest
 
 from benchmarks.accuracy import predict
 from benchmarks.operations import Graph
-from slotwise.server.fit.estimate import Estimator
-from slotwise.slots.llama.devices import RAM
-from slotwise.slots.llama.kernels import ENGINE, Kernels, instruction_sets
-from slotwise.slots.llama.memory import context_use
+from slotwise.server.loading.fit.estimate import Estimator
+from slotwise.slots.llama.binding.devices import RAM
+from slotwise.slots.llama.binding.kernels import ENGINE, Kernels, instruction_sets
+from slotwise.slots.llama.binding.memory import context_use
 from tests.e2e.process import Server, content, run
 from tests.server.in_process import TEXT, greedy, loaded, logprobs, settings_of
 from tests.server.test_model_kinds import write_adapter
@@ -50,8 +50,8 @@ def test_a_real_model_differs_from_the_engine_only_by_rounding(model_path):
     ],
 )
 def test_weights_are_packed_where_flags_and_memory_allow(model_path, monkeypatch, has_amx, line, free, packed, mapped):
-    monkeypatch.setattr("slotwise.server.engine_options.free_memory", lambda: free)
-    monkeypatch.setattr("slotwise.slots.llama.huge_pages.offered", lambda: True)
+    monkeypatch.setattr("slotwise.server.loading.engine_options.free_memory", lambda: free)
+    monkeypatch.setattr("slotwise.slots.llama.binding.huge_pages.offered", lambda: True)
 
     def mappings():
         return sum(region.path == str(model_path) for region in psutil.Process().memory_maps(grouped=False))

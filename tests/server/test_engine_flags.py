@@ -7,13 +7,13 @@ import re
 import numpy as np
 import pytest
 
-from slotwise.server.engine_options import model_options
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.parse import flags_of
 from slotwise.server.flags.sections.sampling import SamplingFlags
 from slotwise.server.flags.table import Settings
-from slotwise.slots.llama import loading
-from slotwise.slots.llama.native import lib
+from slotwise.server.loading.engine_options import model_options
+from slotwise.slots.llama.binding.native import lib
+from slotwise.slots.llama.models import loading
 from tests.server.in_process import TEXT, greedy, loaded, logprobs, same, settings_of
 from tests.tiny_models import HIDDEN, WIDTH, dimensions, llama_tensors, write_llama, write_model
 

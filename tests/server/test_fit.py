@@ -2,19 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from slotwise.server.engine_options import context_options, model_options
 from slotwise.server.errors import StartupError
-from slotwise.server.fit import shrink as fitting
-from slotwise.server.fit.bound import generous_bound
-from slotwise.server.fit.estimate import Estimate, Estimator, draft_path
-from slotwise.server.fit.shrink import MIB, budgets_of, fitted, shrink
-from slotwise.server.purpose import purpose_of
+from slotwise.server.loading.engine_options import context_options, model_options
+from slotwise.server.loading.fit import shrink as fitting
+from slotwise.server.loading.fit.bound import generous_bound
+from slotwise.server.loading.fit.estimate import Estimate, Estimator, draft_path
+from slotwise.server.loading.fit.shrink import MIB, budgets_of, fitted, shrink
+from slotwise.server.loading.purpose import purpose_of
 from slotwise.server.tasks.decide.questions import Query, Question
 from slotwise.server.tasks.decide.service import Decisions
-from slotwise.slots.llama.context import create_context
-from slotwise.slots.llama.memory import MemoryUse, context_use
-from slotwise.slots.llama.model import Model
-from slotwise.slots.llama.native import lib
+from slotwise.slots.llama.binding.memory import MemoryUse, context_use
+from slotwise.slots.llama.binding.native import lib
+from slotwise.slots.llama.models.model import Model
+from slotwise.slots.llama.step.context import create_context
 from tests import fakes
 from tests.decision_models.models import write_decision_model
 from tests.server.in_process import loaded, settings_of

@@ -1,9 +1,9 @@
 import pytest
 
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.gbnf import gbnf_to_lark
-from slotwise.slots.llama.grammar import Compiler
-from slotwise.slots.llama.grammar_speller import Speller
+from slotwise.server.grammar.gbnf import gbnf_to_lark
+from slotwise.slots.llama.grammars.compiler import Compiler
+from slotwise.slots.llama.grammars.speller import Speller
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from slotwise.server.api import images
-from slotwise.server.api.images import load_image, load_images, pixels, sources
-from slotwise.server.api.images.pixels import decode_image
+from slotwise.server.api.common import images
+from slotwise.server.api.common.images import load_image, load_images, pixels, sources
+from slotwise.server.api.common.images.pixels import decode_image
 from slotwise.server.errors import RequestError
 from tests.tiny_vision import data_url, encoded, noise
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slotwise.server.scheduling import policy_of
+from slotwise.server.loading.scheduling import policy_of
 from tests.fakes import limits
 from tests.server.in_process import settings_of
 

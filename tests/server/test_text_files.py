@@ -1,7 +1,7 @@
 import pytest
 
 from slotwise.server.errors import StartupError
-from slotwise.server.text_files import read_text_file
+from slotwise.server.flags.text_files import read_text_file
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

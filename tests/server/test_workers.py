@@ -5,7 +5,7 @@ import time
 
 import psutil
 
-from slotwise.server.prompt.conversation import IMAGE_MARK, Image, Message
+from slotwise.server.conversation import IMAGE_MARK, Image, Message
 from tests.server.in_process import greedy, loaded
 from tests.tiny_vision import noise, write_qwen2vl
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from slotwise.slots.llama.grammar import Compiler
-from slotwise.slots.llama.grammar_guide import Grammar, Guide, Thinking
-from slotwise.slots.llama.grammar_speller import Speller
-from slotwise.slots.llama.sampler import ChainSampler
+from slotwise.slots.llama.grammars.compiler import Compiler
+from slotwise.slots.llama.grammars.guide import Grammar, Guide, Thinking
+from slotwise.slots.llama.grammars.speller import Speller
+from slotwise.slots.llama.sampling.sampler import ChainSampler
 from slotwise.slots.sampling import Sampling
 
 THINK = Thinking(b"<think>", b"</think>")

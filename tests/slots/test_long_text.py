@@ -1,6 +1,6 @@
 import pytest
 
-from slotwise.slots.llama.long_text import LONGEST_RUN, pieces_of
+from slotwise.slots.llama.models.long_text import LONGEST_RUN, pieces_of
 
 
 @pytest.mark.parametrize(("name", "characters"), [("falcon", "!"), ("deepseek-coder", "a中 ")])

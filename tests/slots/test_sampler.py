@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from slotwise.slots.llama.logits import contenders
-from slotwise.slots.llama.sampler import ChainSampler
+from slotwise.slots.llama.sampling.logits import contenders
+from slotwise.slots.llama.sampling.sampler import ChainSampler
 from slotwise.slots.sampling import Sampling
 
 

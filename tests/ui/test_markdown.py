@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slotwise.server.api.ui.highlight import highlight
-from slotwise.server.api.ui.markdown import render
+from slotwise.server.api.dialects.ui.highlight import highlight
+from slotwise.server.api.dialects.ui.markdown import render
 
 
 def nodes(text):

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from slotwise.server.conversation import IMAGE_MARK, Conversation, Image, Message
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation, Image, Message
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.correction import Matrix
 from slotwise.server.tasks.decide.questions import prefill_all

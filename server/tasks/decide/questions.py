@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import Image
 from slotwise.server.runtime import Runtime
 from slotwise.slots.request import Prefilled, Reading, Request
 

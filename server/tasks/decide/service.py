@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slotwise.server.errors import RequestError, StartupError
-from slotwise.server.fingerprint import file_fingerprint
+from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.calibration import Calibration, identity, read_calibration
 from slotwise.server.tasks.decide.chat import ChatDecider

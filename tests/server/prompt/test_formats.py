@@ -8,10 +8,10 @@ import pytest
 from llguidance import LLMatcher
 
 from benchmarks.check_templates import ASKED, BYTES, FORECAST, accepts, load, plan_for, split, survey, written
+from slotwise.server.conversation import Tool
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import Tool
-from slotwise.server.prompt.parts import CallArguments, CallStart, Text
-from slotwise.server.prompt.template import CHATML
+from slotwise.server.parsers.parts import CallArguments, CallStart, Text
+from slotwise.server.templates.template import CHATML
 
 QWEN, CODER, LLAMA = "Qwen-Qwen2.5-7B-Instruct", "Qwen3-Coder", "meta-llama-Llama-3.1-8B-Instruct"
 GEMMA, LFM, OSS = "google-gemma-4-31B-it", "LFM2.5-VL", "openai-gpt-oss-120b"

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.check_templates import accepts, load, plan_for, split
+from slotwise.server.conversation import Conversation, Message
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt.conversation import Conversation, Message
-from slotwise.server.prompt.parts import Reasoning, Text
-from slotwise.server.prompt.template import CHATML, Defaults
+from slotwise.server.parsers.parts import Reasoning, Text
+from slotwise.server.templates.template import CHATML, Defaults
 
 HELLO = Conversation([Message("user", "Hello")])
 QWEN3, R1 = "Qwen-Qwen3-0.6B", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.check_templates import ASKED, QUESTION, calling, load
+from slotwise.server.conversation import IMAGE_MARK, Conversation, Message, ToolCall
 from slotwise.server.errors import RequestError
-from slotwise.server.prompt import sandbox
-from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation, Message, ToolCall
-from slotwise.server.prompt.jinja import compile_template
-from slotwise.server.prompt.template import CHATML, Defaults
+from slotwise.server.templates import sandbox
+from slotwise.server.templates.jinja import compile_template
+from slotwise.server.templates.template import CHATML, Defaults
 
 TYPED = "{% for m in messages %}{{ m.role }}:{% for part in m.content %}{{ part.text }}{% endfor %};{% endfor %}"
 TWO_CALLS = calling([("get", {}), ("get_forecast", {"city": "Oslo"})])

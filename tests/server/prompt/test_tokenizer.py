@@ -2,13 +2,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from slotwise.server.conversation import IMAGE_MARK, Conversation, Message, Tool
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
-from slotwise.server.prompt.conversation import IMAGE_MARK, Conversation, Message, Tool
-from slotwise.server.prompt.loading import load_template
-from slotwise.server.prompt.template import CHATML
-from slotwise.server.prompt.tokenizer import PromptTokenizer
-from slotwise.slots.llama import builtin_templates
+from slotwise.server.templates.loading import load_template
+from slotwise.server.templates.template import CHATML
+from slotwise.server.templates.tokenizer import PromptTokenizer
+from slotwise.slots.llama.models import builtin_templates
 
 HELLO = Conversation([Message("user", "Hello")])
 

@@ -13,7 +13,7 @@ from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.readout import Scores
 from slotwise.server.tasks.decide.trained.traits import Traits
 from slotwise.server.tasks.decide.trained.wording import compact_json, sorted_keys
-from slotwise.slots.llama.model import Model
+from slotwise.slots.llama.models.model import Model
 
 
 def entropy_confidence(probabilities: Sequence[float]) -> float:

@@ -7,8 +7,8 @@ from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from slotwise.server.errors import StartupError
 from slotwise.server.tasks.decide.questions import bad_question
 from slotwise.server.tasks.decide.trained.items import Item
-from slotwise.slots.llama.marks import decision_labels
-from slotwise.slots.llama.model import Model
+from slotwise.slots.llama.models.model import Model
+from slotwise.slots.llama.step.marks import decision_labels
 
 MAX_OPTIONS = 255
 _PAIRS = ["".join(pair) for pair in product(ascii_uppercase, repeat=2)]

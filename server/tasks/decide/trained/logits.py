@@ -9,7 +9,7 @@ from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.labels import Label
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
-from slotwise.slots.llama.marks import supports_marks
+from slotwise.slots.llama.step.marks import supports_marks
 from slotwise.slots.request import Marks, Probe, Reading, Request, Score
 
 

@@ -11,7 +11,7 @@ from slotwise.server.errors import StartupError
 from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
-from slotwise.slots.llama.marks import mask_token, separator_token
+from slotwise.slots.llama.step.marks import mask_token, separator_token
 from slotwise.slots.request import Embed, Probe, Reading, Request
 from slotwise.slots.tokens import TokenCache
 

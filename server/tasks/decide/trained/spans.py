@@ -9,7 +9,7 @@ from slotwise.server.tasks.decide.questions import bad_question
 from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
-from slotwise.slots.llama.marks import supports_marks
+from slotwise.slots.llama.step.marks import supports_marks
 from slotwise.slots.request import Embed, Marks, Reading, Request
 from slotwise.slots.tokens import TokenCache
 

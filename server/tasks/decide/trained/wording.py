@@ -7,7 +7,7 @@ from typing import Any
 
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.trained.items import Item
-from slotwise.slots.llama.marks import mask_token
+from slotwise.slots.llama.step.marks import mask_token
 
 _BARRED = re.compile(r"<\|([A-Za-z0-9_]+)\|>")
 

@@ -1,0 +1,1 @@
+"""What several dialects share: options, conversations, images and logprobs."""

@@ -1,0 +1,1 @@
+"""One for each API that clients speak. Each turns requests into tasks, and results into its wire format."""

@@ -1,0 +1,152 @@
+"""Embeddings: OpenAI's route, and llama-server's own."""
+
+import base64
+from collections.abc import Sequence
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import orjson
+from fastapi import Response
+from pydantic import Field, StrictInt, field_validator
+
+from slotwise.server.api.common.images import load_images
+from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, new_router
+from slotwise.server.conversation import IMAGE_MARK
+from slotwise.server.errors import RequestError
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.embed import MOST_INPUTS, Passage, embedding_prompts, normalized, read_vectors
+from slotwise.server.tasks.prompts import RawPrompt
+from slotwise.slots.request import Floats
+
+router = new_router("Embeddings")
+
+_MEDIA_MARKER = "<__media__>"
+
+
+class ImageUrl(Body):
+    url: str
+
+
+class TextPart(Body):
+    type: Literal["text"]
+    text: str
+
+
+class ImagePart(Body):
+    type: Literal["image_url"]
+    image_url: ImageUrl
+
+
+class Compound(Body):
+    """An input with images: either content parts, or text with a marker for each item of `multimodal_data`."""
+
+    content: list[Annotated[TextPart | ImagePart, Field(discriminator="type")]] = []
+    prompt_string: str = ""
+    multimodal_data: list[str] = []
+
+    def text_and_urls(self) -> tuple[str, list[str]]:
+        if self.content:
+            text = "".join(part.text if isinstance(part, TextPart) else IMAGE_MARK for part in self.content)
+            return text, [part.image_url.url for part in self.content if isinstance(part, ImagePart)]
+        if not self.multimodal_data:
+            return self.prompt_string, []
+        if (markers := self.prompt_string.count(_MEDIA_MARKER)) != len(self.multimodal_data):
+            raise RequestError(f"prompt_string has {markers} {_MEDIA_MARKER} for {len(self.multimodal_data)} images")
+        return self.prompt_string.replace(_MEDIA_MARKER, IMAGE_MARK), self.multimodal_data
+
+
+Input = str | list[StrictInt | str] | Compound
+Inputs = Annotated[list[Input], Field(min_length=1, max_length=MOST_INPUTS)]
+
+
+class EmbeddingRequest(Body):
+    input: Inputs | None = Field(None, description="A text, a list of token ids, or a list of either")
+    content: Inputs | None = Field(None, description="As `input`, but the reply has llama-server's own shape")
+    model: str | None = None
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = Field(None, ge=1, description="Keep this many leading numbers, before normalising")
+    embd_normalize: int | None = Field(None, ge=-1, le=2**31 - 1)
+
+    @field_validator("input", "content", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        several = isinstance(value, list) and not any(isinstance(item, int) for item in value)
+        return value if several else [value]
+
+
+@router.post("/v1/embeddings")
+async def openai_embeddings(body: EmbeddingRequest, runtime: Loaded, owner: Owner) -> Response:
+    _require_embeddings(runtime)
+    if runtime.backend.pooling == "none":
+        raise RequestError("pooling is 'none', which gives a vector for each token: use /embeddings, or set --pooling")
+    vectors, tokens = await _embed(body, runtime, owner)
+    if body.input is None:
+        return await runtime.prepare(_native_reply, body, runtime, vectors)
+    return await runtime.prepare(_openai_reply, body, runtime, vectors, tokens)
+
+
+@router.post("/embeddings")
+@router.post("/embedding", include_in_schema=False)
+async def native_embeddings(body: EmbeddingRequest, runtime: Loaded, owner: Owner) -> Response:
+    _require_embeddings(runtime)
+    vectors, _ = await _embed(body, runtime, owner)
+    return await runtime.prepare(_native_reply, body, runtime, vectors)
+
+
+def _require_embeddings(runtime: Runtime) -> None:
+    if not runtime.purpose.embeds:
+        message = "This server does not support embeddings. Start it with `--embeddings`"
+        raise RequestError(message, 501, "not_supported_error")
+    if runtime.backend.pooling == "rank":
+        message = "This server gives scores, not embeddings: use /v1/rerank, or start it with another --pooling"
+        raise RequestError(message, 501, "not_supported_error")
+
+
+async def _embed(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple[list[Floats], int]:
+    if not (inputs := body.input or body.content):
+        raise RequestError('"input" or "content" must be provided')
+    if (body.dimensions or 0) > runtime.model.output_width:
+        raise RequestError(f"dimensions: the model's vectors have only {runtime.model.output_width}")
+    prompts = await runtime.prepare(embedding_prompts, runtime, await _with_images(runtime, inputs))
+    return await read_vectors(runtime, prompts, owner), sum(map(len, prompts))
+
+
+async def _with_images(runtime: Runtime, inputs: Sequence[Input]) -> list[RawPrompt | Passage]:
+    compounds = {index: item.text_and_urls() for index, item in enumerate(inputs) if isinstance(item, Compound)}
+    images = iter(await load_images(runtime, [url for _, urls in compounds.values() for url in urls]))
+    prompts: list[RawPrompt | Passage] = []
+    for index, item in enumerate(inputs):
+        if isinstance(item, Compound):
+            text, urls = compounds[index]
+            prompts.append(Passage(text, list(islice(images, len(urls)))) if urls else [text])
+        else:
+            prompts.append([item] if isinstance(item, str) else item)
+    return prompts
+
+
+def _finished(body: EmbeddingRequest, runtime: Runtime, rows: Floats) -> Floats:
+    norm = runtime.settings.embd_normalize if body.embd_normalize is None else body.embd_normalize
+    rows = np.ascontiguousarray(rows[:, : body.dimensions])
+    return rows if runtime.backend.pooling == "none" else normalized(rows, norm)
+
+
+def _openai_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats], tokens: int) -> Response:
+    data: list[Json] = []
+    for index, row in enumerate(_finished(body, runtime, np.concatenate(vectors))):
+        data.append({"embedding": row, "index": index, "object": "embedding"})
+        if body.encoding_format == "base64":
+            data[-1] |= {
+                "embedding": base64.b64encode(row.astype("<f4").tobytes()).decode(),
+                "encoding_format": "base64",
+            }
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return _reply({"model": body.model or runtime.name, "object": "list", "usage": usage, "data": data})
+
+
+def _native_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats]) -> Response:
+    return _reply([{"index": index, "embedding": _finished(body, runtime, rows)} for index, rows in enumerate(vectors)])
+
+
+def _reply(content: object) -> Response:
+    return Response(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")

@@ -1,0 +1,137 @@
+"""/v1/chat/completions, and the routes that only look at its prompt."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from fastapi import Response
+from pydantic import Field
+
+from slotwise.server.api.common.conversation import ConversationBody, ToolMode, is_open_ended
+from slotwise.server.api.common.logprobs import token_entries
+from slotwise.server.api.common.options import TopCount
+from slotwise.server.api.dialects.openai import envelope
+from slotwise.server.api.dialects.openai.messages import ChatMessage
+from slotwise.server.api.dialects.openai.tools import ChatTool, ToolChoice, toolbox
+from slotwise.server.api.http.routing import EventStream, Json, Loaded, Owner, json_reply, new_router
+from slotwise.server.conversation import IMAGE_MARK, Conversation
+from slotwise.server.errors import RequestError
+from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reasoning
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks import generate
+from slotwise.server.tasks.replies import Delta, Event, Reply
+from slotwise.server.templates.system_prompt import with_system_prompt
+from slotwise.server.templates.tokenizer import unshield
+from slotwise.slots.request import Finished, Pick, Prefilled
+
+router = new_router("OpenAI")
+
+
+class ChatBody(envelope.CompletionBody, ConversationBody):
+    messages: list[ChatMessage] = Field(min_length=1)
+    tools: list[ChatTool] = []
+    tool_choice: ToolMode | ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    logprobs: bool = False
+    top_logprobs: TopCount = 0
+    echo: bool = Field(False, description="Repeat a continued assistant message in the reply")
+    add_generation_prompt: bool = True
+    continue_final_message: bool | Literal["content"] = False
+
+    async def conversation(self, runtime: Runtime) -> Conversation:
+        turns = [message.as_turn() for message in self.messages]
+        if self.continue_final_message and not is_open_ended(turns[-1]):
+            raise RequestError("continue_final_message needs a last message from the assistant, without tool calls")
+        tools = toolbox(self.tools, self.tool_choice, self.parallel_tool_calls)
+        conversation = await self.assemble(runtime, turns, tools)
+        continues = conversation.continues or bool(self.continue_final_message)
+        return replace(conversation, continues=continues, add_generation_prompt=self.add_generation_prompt)
+
+
+class _Choices:
+    def __init__(self, generation: generate.Generation, echoed: str) -> None:
+        self._generation = generation
+        self._echoed = echoed
+        self._callers: set[int] = set()
+
+    def whole(self, reply: Reply) -> Json:
+        text = self._echoed + reply.text
+        message: Json = {"role": "assistant", "content": text if text or not reply.calls else None}
+        if reply.reasoning:
+            message["reasoning_content"] = reply.reasoning
+        if reply.calls:
+            message["tool_calls"] = [_call(call.id, call.name, call.arguments) for call in reply.calls]
+        return {
+            "index": reply.finished.index,
+            "message": message,
+            "logprobs": self._logprobs(reply.picks),
+            "finish_reason": _finish_reason(reply.finished, bool(reply.calls)),
+        }
+
+    def chunks(self, event: Event) -> Iterator[Json]:
+        choice: Json = {"index": event.index, "delta": {}, "finish_reason": None}
+        if isinstance(event, Delta):
+            if any(isinstance(part, CallStart) for part in event.parts):
+                self._callers.add(event.index)
+            deltas = [_delta(part) for part in event.parts if isinstance(part, CallStart) or part.text]
+            if logprobs := self._logprobs(event.picks):
+                yield choice | {"delta": deltas.pop(0) if deltas else {"content": ""}, "logprobs": logprobs}
+            for delta in deltas:
+                yield choice | {"delta": delta}
+        elif isinstance(event, Prefilled):
+            yield choice | {"delta": {"role": "assistant", "content": self._echoed}}
+        elif isinstance(event, Finished):
+            yield choice | {"finish_reason": _finish_reason(event, event.index in self._callers)}
+        else:
+            yield choice
+
+    def _logprobs(self, picks: list[Pick]) -> Json | None:
+        wanted = self._generation.options.logprobs is not None
+        return {"content": token_entries(self._generation, picks)} if wanted else None
+
+
+def _call(id: str, name: str, arguments: str) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _delta(part: Part) -> Json:
+    if isinstance(part, CallStart):
+        return {"tool_calls": [{"index": part.index, **_call(part.id, part.name, "")}]}
+    if isinstance(part, CallArguments):
+        return {"tool_calls": [{"index": part.index, "function": {"arguments": part.text}}]}
+    return {"reasoning_content" if isinstance(part, Reasoning) else "content": part.text}
+
+
+def _finish_reason(finished: Finished, called: bool) -> str:
+    return "tool_calls" if called and finished.reason == "end" else envelope.FINISH_REASONS[finished.reason]
+
+
+@router.post("/v1/chat/completions")
+@router.post("/chat/completions", include_in_schema=False)
+async def chat_completions(body: ChatBody, runtime: Loaded, owner: Owner) -> Response:
+    if body.top_logprobs and not body.logprobs:
+        raise RequestError("top_logprobs needs logprobs to be true")
+    options = body.options(owner, body.top_logprobs if body.logprobs else None)
+    conversation = await body.conversation(runtime)
+    generation = await generate.chat(runtime, conversation, options)
+    echoed = conversation.messages[-1].content if body.echo and conversation.continues else ""
+    choices = _Choices(generation, echoed.replace(IMAGE_MARK, ""))
+    if body.stream:
+        return EventStream(envelope.chunks(generation, "chat.completion.chunk", body, choices.chunks))
+    replies = await generation.replies()
+    endings = [reply.finished for reply in replies]
+    return json_reply(envelope.whole(generation, "chat.completion", list(map(choices.whole, replies)), endings))
+
+
+@router.post("/v1/chat/completions/input_tokens")
+@router.post("/chat/completions/input_tokens", include_in_schema=False)
+async def chat_input_tokens(body: ChatBody, runtime: Loaded) -> Response:
+    count = await generate.count_tokens(runtime, await body.conversation(runtime))
+    return json_reply({"object": "response.input_tokens", "input_tokens": count})
+
+
+@router.post("/apply-template")
+async def apply_template(body: ChatBody, runtime: Loaded) -> Response:
+    conversation = with_system_prompt(await body.conversation(runtime), runtime.system_prompt)
+    prompt = await runtime.prepare(runtime.template.render, conversation)
+    return json_reply({"prompt": unshield(prompt).replace(IMAGE_MARK, "<__media__>")})

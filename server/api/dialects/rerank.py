@@ -1,0 +1,79 @@
+"""Reranking, in the shapes of Jina (`documents`) and of Text Embeddings Inference (`texts`)."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Annotated
+
+from fastapi import Response
+from pydantic import Field
+
+from slotwise.server.api.common.images import load_images
+from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, json_reply, new_router
+from slotwise.server.conversation import IMAGE_MARK
+from slotwise.server.errors import RequestError
+from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.embed import MOST_INPUTS, Passage
+from slotwise.server.tasks.rerank import rerank
+
+router = new_router("Embeddings")
+
+
+class Item(Body):
+    text: str | list[str] = ""
+    image: str | list[str] = []
+    video: None = Field(None, description="Not supported")
+
+
+Items = Annotated[list[str | Item], Field(min_length=1, max_length=MOST_INPUTS)]
+
+
+class RerankRequest(Body):
+    query: str | Item
+    documents: Items | None = None
+    texts: Items | None = None
+    model: str | None = None
+    top_n: int | None = Field(None, ge=0)
+    return_text: bool = Field(False, description="With `texts`")
+    return_documents: bool = Field(False, description="With `documents`")
+
+
+@router.post("/v1/rerank")
+@router.post("/v1/reranking", include_in_schema=False)
+@router.post("/rerank", include_in_schema=False)
+@router.post("/reranking", include_in_schema=False)
+async def rerank_documents(body: RerankRequest, runtime: Loaded, owner: Owner) -> Response:
+    if not runtime.purpose.embeds or runtime.backend.pooling != "rank":
+        message = "This server does not support reranking. Start it with `--reranking`"
+        raise RequestError(message, 501, "not_supported_error")
+    if not (items := body.documents or body.texts):
+        raise RequestError('"documents" or "texts" must be provided')
+    query, *documents = await _passages(runtime, [body.query, *items])
+    ranking = await rerank(runtime, query, documents, owner)
+    order = sorted(range(len(documents)), key=lambda index: -ranking.scores[index])[: body.top_n]
+
+    results: list[Json] = []
+    for index in order:
+        score, text = ranking.scores[index], documents[index].text.rstrip(IMAGE_MARK)
+        if body.texts:
+            results.append({"index": index, "score": score} | ({"text": text} if body.return_text else {}))
+        else:
+            echo = {"document": {"text": text}} if body.return_documents else {}
+            results.append({"index": index, "relevance_score": score} | echo)
+    if body.texts:
+        return json_reply(results)
+    usage = {"prompt_tokens": ranking.tokens, "total_tokens": ranking.tokens}
+    return json_reply({"model": body.model or runtime.name, "object": "list", "usage": usage, "results": results})
+
+
+async def _passages(runtime: Runtime, items: Sequence[str | Item]) -> list[Passage]:
+    urls = [[] if isinstance(item, str) else _listed(item.image) for item in items]
+    images = iter(await load_images(runtime, [url for each in urls for url in each]))
+    texts = [item if isinstance(item, str) else "".join(_listed(item.text)) for item in items]
+    return [
+        Passage(text + IMAGE_MARK * len(each), list(islice(images, len(each))))
+        for text, each in zip(texts, urls, strict=True)
+    ]
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""What every route needs of HTTP: access, bodies, errors, event streams and metrics."""

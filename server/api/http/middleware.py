@@ -1,0 +1,147 @@
+"""The life of one HTTP exchange: who may make it, its body, its errors, its end and its log line."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import Collection
+
+from starlette.datastructures import State
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from slotwise.server.api.http.access import Keys, Origins
+from slotwise.server.api.http.body import ClientLeft, read_body
+from slotwise.server.api.http.errors import describe
+from slotwise.server.api.http.routing import error_reply, new_id
+from slotwise.server.errors import RequestError
+from slotwise.slots.request import Usage
+from slotwise.slots.stream import usages
+
+log = logging.getLogger("slotwise")
+
+_PUBLIC = ("/health", "/v1/health")
+_CLIENT_LEFT = 499
+
+
+def _free_locals(exception: BaseException | None) -> None:
+    """A traceback holds its frames in a cycle, and with them any decoded images, until the collector runs."""
+    while exception:
+        traceback.clear_frames(exception.__traceback__)
+        exception = exception.__context__
+
+
+class _Reply:
+    """Wraps `send`, to add headers and to know how far the reply has got."""
+
+    def __init__(self, send: Send, headers: list[tuple[bytes, bytes]]) -> None:
+        self._send = send
+        self._headers = headers
+        self.status: int | None = None
+        self.complete = False
+        self.blocked_since: float | None = None
+
+    async def __call__(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message["headers"], *self._headers]
+        else:
+            self.complete = not message.get("more_body")
+        self.blocked_since = self.blocked_since or time.monotonic()
+        await self._send(message)
+        self.blocked_since = None
+
+
+class Exchange:
+    """Pure ASGI middleware. A handler is cancelled when its client leaves, streaming or not."""
+
+    def __init__(self, app: ASGIApp, state: State, api_paths: Collection[str]) -> None:
+        self._app = app
+        self._state = state
+        self._settings = state.settings
+        self._keys: Keys = state.keys
+        self._origins = Origins(state.settings)
+        self._api_roots = {path.split("/")[1] for path in api_paths}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        scope, headers = dict(scope), dict(scope["headers"])
+        request_id, started = new_id("req_"), time.perf_counter()
+        id_headers = [b"x-request-id", *([b"x-typesafe-request-id"] if b"x-typesafe-sdk" in headers else [])]
+        reply = _Reply(
+            send, [(name, request_id.encode()) for name in id_headers] + self._origins.reply_headers(headers)
+        )
+        work: list[Usage] = []
+        usages.set(work)
+        self._state.exchanges += 1
+        try:
+            await self._handle(scope, headers, receive, reply)
+        except ClientLeft:
+            pass
+        except Exception as exception:
+            error = describe(exception)
+            if reply.status is None:
+                await error_reply(scope["path"], error)(scope, receive, reply)
+            _free_locals(exception)
+        finally:
+            self._state.exchanges -= 1
+            self._report(scope, request_id, reply, time.perf_counter() - started, work)
+
+    async def _handle(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, reply: _Reply) -> None:
+        prefix = self._settings.api_prefix
+        if scope["path"] == prefix:
+            return await RedirectResponse(f"{prefix}/")(scope, receive, reply)
+        if not scope["path"].startswith(f"{prefix}/"):
+            raise RequestError(f"Not Found: everything is under {prefix}/", 404, "not_found_error")
+        scope["path"] = path = scope["path"][len(prefix) :]
+        if scope["method"] == "OPTIONS":  # a preflight carries no key
+            return await Response(headers=self._origins.preflight_headers(headers))(scope, receive, reply)
+        is_page = scope["method"] in ("GET", "HEAD") and path.split("/")[1] not in self._api_roots
+        self._origins.check(headers, (scope.get("server") or [""])[0], is_page)
+        if not is_page and path not in _PUBLIC:
+            scope["slotwise.owner"] = self._keys.owner(headers)
+        body = await read_body(receive, headers, self._settings.timeout)
+        # Bodies are JSON whatever they are labelled, since `curl -d` calls everything a form.
+        if not headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
+            scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
+        await self._run_while_connected(scope, body, receive, reply)
+
+    async def _run_while_connected(self, scope: Scope, body: bytes, receive: Receive, reply: _Reply) -> None:
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+        departure = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await asyncio.shield(departure)
+
+        handler = asyncio.ensure_future(self._app(scope, replay, reply))
+        try:
+            while not (handler.done() or departure.done()):
+                patience = self._settings.timeout - (time.monotonic() - (reply.blocked_since or time.monotonic()))
+                if patience <= 0:
+                    break
+                await asyncio.wait([handler, departure], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            departure.cancel()
+            handler.cancel()
+        if handler.done():
+            handler.result()
+
+    def _report(self, scope: Scope, request_id: str, reply: _Reply, seconds: float, work: list[Usage]) -> None:
+        """Logs the route's pattern, not the path, and counts: nothing that a client typed."""
+        route = getattr(scope.get("route"), "path", "other")
+        status = reply.status if reply.status and reply.complete else _CLIENT_LEFT
+        self._state.metrics.count_request(route, status, seconds)
+        fields: dict[str, object] = {"id": request_id, "status": status, "ms": round(1000 * seconds)}
+        if work:
+            fields |= {
+                "prompt": sum(usage.prompt_tokens for usage in work),
+                "cached": sum(usage.cached_tokens for usage in work),
+                "generated": sum(usage.generated_tokens for usage in work),
+                "queue_ms": round(1000 * work[0].queue_seconds),
+                "prompt_ms": round(1000 * max(usage.prompt_seconds for usage in work)),
+                "generation_ms": round(1000 * max(usage.generation_seconds for usage in work)),
+            }
+        # Health checks, scrapes and the page's polling would drown the rest.
+        routine = (scope["method"] != "POST" and status in (200, 304, 503)) or route.startswith("/ui/")
+        log.log(logging.DEBUG if routine else logging.INFO, "%s %s", scope["method"], route, extra={"fields": fields})

@@ -1,6 +1,0 @@
-"""The web UI's side of the server: its files, and its Markdown."""
-
-from slotwise.server.api.ui.routes import router
-from slotwise.server.api.ui.site import Site
-
-__all__ = ["Site", "router"]

@@ -1,0 +1,1 @@
+"""JSON schemas, tool parameters and GBNF, written as grammars for llguidance."""

@@ -1,0 +1,87 @@
+"""Tokenises rendered prompts so that only the template can produce control tokens."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from slotwise.slots.llama.models.vocabulary import Vocabulary
+
+# A lone surrogate cannot arrive in a request, which makes it a mark that no client can forge.
+_SHIELD = "\udc00"
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True)) or "(?!)"
+
+
+def _after_first_character_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(f"(?=(?:{_any_of(text for text in texts if len(text) > 1)})).", re.DOTALL)
+
+
+class PromptTokenizer:
+    """`shield` breaks up special-token text before a template sees it; `tokenize` restores it as text."""
+
+    def __init__(self, vocabulary: Vocabulary, template_source: str) -> None:
+        self.vocabulary = vocabulary
+        special = vocabulary.special
+        control = [text for text, token in special.items() if token.control]
+        # Tags such as <think> are not control tokens, but the template gives them a meaning too.
+        tags = [text for text in special if text[0] + text[-1] in ("<>", "[]") and text in template_source]
+        self._control = _after_first_character_of(control)
+        self._control_or_tag = _after_first_character_of({*control, *tags})
+        self._special = re.compile(f"({_any_of(special)})")
+        self._newline = vocabulary.tokenize("\n")
+
+    def shield(self, value: Any, tags: bool = False) -> Any:
+        """A copy of a JSON value whose strings spell no control token, and optionally no tag."""
+        if isinstance(value, str):
+            return (self._control_or_tag if tags else self._control).sub(rf"\g<0>{_SHIELD}", value)
+        if isinstance(value, list):
+            return [self.shield(item, tags) for item in value]
+        if isinstance(value, dict):
+            return {self.shield(key, tags): self.shield(item, tags) for key, item in value.items()}
+        return value
+
+    def tokenize(self, text: str, add_bos: bool = True) -> list[int]:
+        vocabulary = self.vocabulary
+        tokens = self._tokenize_shielded(text) if _SHIELD in text else vocabulary.tokenize(text, parse_special=True)
+        if add_bos and vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
+            tokens.insert(0, vocabulary.bos)
+        return tokens
+
+    def _tokenize_shielded(self, text: str) -> list[int]:
+        parts = self._special.split(text)  # text, token, text, ..., text
+        specials = [self.vocabulary.special[part] for part in parts[1::2]]
+        tokens: list[int] = []
+        for before, plain, after in zip([None, *specials], parts[::2], [*specials, None], strict=True):
+            plain = plain.lstrip() if before and before.strips_right else plain
+            plain = plain.rstrip() if after and after.strips_left else plain
+            tokens += self._tokenize_plain(plain)
+            if after:
+                tokens.append(after.id)
+        return tokens
+
+    def _tokenize_plain(self, text: str) -> list[int]:
+        # The engine finds tags even in plain text, so those are handed over in two halves.
+        first, *rest = text.split(_SHIELD)
+        runs = [[first]]
+        for half in rest:
+            if self._control.match(runs[-1][-1][-1:] + half):
+                runs[-1].append(half)
+            else:
+                runs.append([half])
+        tokens = self.vocabulary.tokenize("".join(runs[0]))
+        for run in runs[1:]:
+            tokens += self.continuation("".join(run))
+        return tokens
+
+    def continuation(self, text: str) -> list[int]:
+        """Tokens for plain text that follows other text, without the space some tokenisers put first."""
+        tokens = self.vocabulary.tokenize("\n" + text)
+        if tokens[: len(self._newline)] == self._newline:
+            return tokens[len(self._newline) :]
+        return self.vocabulary.tokenize(text)
+
+
+def unshield(text: str) -> str:
+    return text.replace(_SHIELD, "")

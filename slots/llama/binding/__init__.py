@@ -1,0 +1,1 @@
+"""The native libraries: loading them, their devices and their memory."""

@@ -1,0 +1,1 @@
+"""Keeps a reply within a grammar and a reasoning budget."""

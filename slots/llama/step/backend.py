@@ -1,0 +1,222 @@
+"""Runs step plans on llama.cpp."""
+
+import contextlib
+import ctypes
+import logging
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slotwise.slots.llama.binding.memory import packed_bytes
+from slotwise.slots.llama.binding.native import has_gpu, lib, quick, take_error
+from slotwise.slots.llama.models.model import Model
+from slotwise.slots.llama.sampling import logits as rows
+from slotwise.slots.llama.step.batch import Batch
+from slotwise.slots.llama.step.context import ContextOptions, create_context, pooling_of
+from slotwise.slots.llama.step.draft_model import DraftModel
+from slotwise.slots.llama.step.marks import decode_marked
+from slotwise.slots.llama.step.vision import Projector
+from slotwise.slots.request import Embed, Floats, Reading
+from slotwise.slots.step import (
+    Export,
+    Fork,
+    Import,
+    Operation,
+    Shift,
+    Span,
+    SpanResult,
+    State,
+    StepError,
+    StepPlan,
+    StepResult,
+    Truncate,
+    Unshare,
+    pass_opening,
+    repeat,
+    sample_through,
+)
+from slotwise.slots.threads import on_passing_thread
+from slotwise.slots.tokens import Media
+
+log = logging.getLogger("slotwise")
+
+_pointer, _int = ctypes.c_void_p, ctypes.c_int32
+_REMEMBERED_ROWS = 256
+_BYTES = ctypes.POINTER(ctypes.c_uint8)
+_remove = quick("llama_memory_seq_rm", ctypes.c_bool, _pointer, _int, _int, _int)
+_copy = quick("llama_memory_seq_cp", None, _pointer, _int, _int, _int, _int)
+_move = quick("llama_memory_seq_add", None, _pointer, _int, _int, _int, _int)
+_logits = quick("llama_get_logits_ith", _pointer, _pointer, _int)
+
+
+class LlamaBackend:
+    def __init__(
+        self, model: Model, options: ContextOptions, projector: Projector | None = None, draft: DraftModel | None = None
+    ) -> None:
+        self._model = model
+        self._projector = projector
+        self._draft = draft
+        self._context, limits = create_context(model, options)
+        # Idle ids cannot be saved or loaded, so states pass through the last id that a batch could use.
+        self.limits = replace(limits, lanes=limits.lanes - 1)
+        self._scratch = self.limits.slots + self.limits.lanes
+        self._asynchronous = has_gpu()
+        self.pooling = pooling_of(self._context)
+        self._memory = lib.llama_get_memory(self._context)
+        self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
+        self.packed_bytes = packed_bytes(self._context)
+        self._row_type = ctypes.c_float * model.vocabulary.size
+        self._rows: dict[int, Floats] = {}  # views of the engine's logits, by address
+        self._adapters: tuple[float, ...] = ()
+
+    def run(self, plan: StepPlan) -> StepResult:
+        self._model.kernels.select()
+        for operation in plan.operations if self._memory else ():
+            self._apply(operation)
+        if not plan.spans:
+            return StepResult([])
+        drafting = self._draft.write(plan.spans) if self._draft else 0.0
+        started = time.perf_counter()
+        self._use_adapters(plan.adapters)
+        text = []
+        for span in plan.spans:
+            if self._projector and span.content.media:
+                self._check(self._projector.decode(self._context, span, self.limits.longest_span))
+            else:
+                text.append(span)
+        starts = iter(self._decode(text) if text else ())
+        seconds = time.perf_counter() - started
+        results = [SpanResult() if span.content.media else self._read(span, next(starts)) for span in plan.spans]
+        step = StepResult(results, seconds, drafting)
+        repeat(plan, step, lambda tokens: self._decode_again(plan.spans, tokens))
+        return step
+
+    def _decode_again(self, spans: list[Span], tokens: list[int]) -> StepResult:
+        started = time.perf_counter()
+        self._batch.advance(tokens)
+        self._decode_batch()
+        seconds = time.perf_counter() - started
+        return StepResult([self._read(span, row) for row, span in enumerate(spans)], seconds)
+
+    def encode(self, media: Media) -> object:
+        return on_passing_thread(partial(self._encode, media))
+
+    def _encode(self, media: Media) -> Floats:
+        assert self._projector
+        self._model.kernels.select()
+        return self._projector.encode(media)
+
+    def _decode(self, spans: list[Span]) -> list[int]:
+        starts = self._batch.fill(spans)
+        if spans[0].marks:
+            self._check(decode_marked(self._context, spans[0]))
+        else:
+            self._decode_batch()
+        return starts
+
+    def _decode_batch(self) -> None:
+        self._check(lib.llama_decode(self._context, self._batch.native))
+        if self._asynchronous:  # a GPU is still working, and reading logits holds the GIL
+            lib.llama_synchronize(self._context)
+
+    def _check(self, code: int) -> None:
+        if code:
+            raise StepError(f"the engine failed with code {code}: {take_error()}")
+
+    def _use_adapters(self, scales: tuple[float, ...]) -> None:
+        if scales == self._adapters:
+            return
+        used = [(adapter, scale) for adapter, scale in zip(self._model.adapters, scales, strict=False) if scale]
+        adapters = (lib.llama_adapter_lora_p_ctypes * len(used))(*(adapter for adapter, _ in used))
+        weights = (ctypes.c_float * len(used))(*(scale for _, scale in used))
+        self._check(lib.llama_set_adapters_lora(self._context, adapters, len(used), weights))
+        self._adapters = scales
+
+    def _apply(self, operation: Operation) -> None:
+        match operation:
+            case Fork(source, target, end):
+                _copy(self._memory, source, target, 0, end)
+            case Truncate(sequence, start):
+                _remove(self._memory, sequence, start, -1)
+            case Shift(sequence, start, end):
+                _remove(self._memory, sequence, start, end)
+                _move(self._memory, sequence, end, -1, start - end)
+            case Unshare(sequence):
+                if not self._load(sequence, self._save(sequence)):
+                    # The ledger promised room, so it no longer describes the engine.
+                    raise RuntimeError(f"could not copy sequence {sequence}: {take_error()}")
+            case Export(sequence, end):
+                with contextlib.suppress(MemoryError):  # the prefix is only lost
+                    operation.state = self._save_prefix(sequence, end)
+            case Import(sequence, state, end):
+                loaded = self._load(self._scratch, state)
+                operation.loaded = loaded and 0 <= lib.llama_memory_seq_pos_max(self._memory, self._scratch) < end
+                if operation.loaded:
+                    _copy(self._memory, self._scratch, sequence, 0, end)
+                else:
+                    log.warning("a stored prefix could not be loaded: %s", take_error())
+                _remove(self._memory, self._scratch, -1, -1)
+
+    def _save_prefix(self, sequence: int, end: int) -> memoryview:
+        _copy(self._memory, sequence, self._scratch, 0, end)
+        try:
+            return self._save(self._scratch)
+        finally:
+            _remove(self._memory, self._scratch, -1, -1)
+
+    def _save(self, sequence: int) -> memoryview:
+        # Unlike a bytearray, this is not cleared first, which would touch every page twice.
+        state = np.empty(lib.llama_state_seq_get_size(self._context, sequence), np.uint8)
+        written = lib.llama_state_seq_get_data(self._context, state.ctypes.data_as(_BYTES), len(state), sequence)
+        return state.data[:written]
+
+    def _load(self, sequence: int, state: State) -> bool:
+        pointer = np.frombuffer(state, np.uint8).ctypes.data_as(_BYTES)
+        return bool(state) and lib.llama_state_seq_set_data(self._context, pointer, len(state), sequence) > 0
+
+    def _read(self, span: Span, start: int) -> SpanResult:
+        if span.embed:
+            return SpanResult(self._read_vectors(span, span.embed, start))
+        result = SpanResult([rows.read(self._row(start + p.index), p.tokens, p.top) for p in span.probes])
+        if span.sampler:
+            last = start + len(span.content) + len(span.opening) - 1
+            try:
+                if span.opening:
+                    pass_opening(span.sampler, self._row(last), result)
+                sample_through(span.sampler, span.draft, lambda offset: self._row(last + offset), result)
+            except Exception as error:  # whatever went wrong is this request's alone
+                result.error = error
+        return result
+
+    def _read_vectors(self, span: Span, embed: Embed, start: int) -> list[Reading]:
+        if embed.pooled:
+            width = self._model.classes if self.pooling == "rank" else self._model.output_width
+            return [_vector(lib.llama_get_embeddings_seq(self._context, span.sequence), width)]
+        indices = [*(probe.index for probe in span.probes), *range(embed.leading_rows)]
+        return [
+            _vector(lib.llama_get_embeddings_ith(self._context, start + i), self._model.output_width) for i in indices
+        ]
+
+    def _row(self, index: int) -> Floats:
+        address = _logits(self._context, index)
+        row = self._rows.get(address)
+        if row is None:
+            if len(self._rows) >= _REMEMBERED_ROWS:
+                self._rows.clear()
+            row = self._rows[address] = np.frombuffer(memoryview(self._row_type.from_address(address)), np.float32)
+        return row
+
+    def close(self) -> None:
+        if self._draft:
+            self._draft.close()
+        lib.llama_free(self._context)
+        self._context = None
+
+
+def _vector(pointer: Any, width: int) -> Reading:
+    if not pointer:
+        raise StepError(f"the model gave no output vector: {take_error()}")
+    return Reading(np.ctypeslib.as_array(pointer, (width,)).copy())

@@ -1,0 +1,161 @@
+"""Sizes and creates the engine's context."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from slotwise.slots.llama.binding.native import EngineError, exiting_on_abort, has_gpu, lib, take_error
+from slotwise.slots.llama.models.model import Model
+from slotwise.slots.step import Limits
+
+CACHE_TYPES = {
+    "f32": 0,
+    "f16": 1,
+    "q4_0": 2,
+    "q4_1": 3,
+    "q5_0": 6,
+    "q5_1": 7,
+    "q8_0": 8,
+    "iq4_nl": 20,
+    "bf16": 30,
+    "f8_e4m3": 43,
+}
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+_POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
+_ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
+_MAX_SEQUENCES = 256
+_LONGEST_PASS = 8192  # unless -ub asks for more
+_MOST_CELLS = 1 << 26  # the engine fills in a record for each, even in a dry run, before it can fail
+_UNCACHED_STEP = 256  # a longer prompt still runs whole, alone
+CELL_PADDING = 256
+_LANES = 32
+_PACKING_LANES = 128  # embedding inputs are short, and a batch should be full
+# A recurrent model allocates its whole state for every sequence, used or not.
+_RECURRENT_LANES = 4
+_RECURRENT_IDLE = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Rope:
+    """The numbers have the engine's names, and None leaves one to the model."""
+
+    rope_scaling: str = ""
+    rope_freq_base: float | None = None
+    rope_freq_scale: float | None = None
+    yarn_orig_ctx: int | None = None
+    yarn_ext_factor: float | None = None
+    yarn_attn_factor: float | None = None
+    yarn_beta_fast: float | None = None
+    yarn_beta_slow: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ContextOptions:
+    size: int = 0  # 0 gives each slot the trained length
+    slots: int = 4
+    shared_window: bool = True  # whether one slot may use the whole pool, or only its share
+    batch: int = 2048
+    micro_batch: int = 512
+    threads: int = 1
+    batch_threads: int = 1
+    flash_attention: str = "auto"
+    key_type: str = "f16"
+    value_type: str = "f16"
+    embeddings: bool = False  # output vectors, not logits
+    pooling: str = ""  # the model's own
+    default_window: int = 0  # replaces the trained length when `size` is 0
+    window_limit: int = 0
+    rope: Rope = Rope()
+    offload_cache: bool = True
+    offload_operations: bool = True
+    expert_cache: int = 0  # bytes of VRAM for experts that live in RAM
+    expert_cpu_share: float = 0.0
+
+
+def longest_window(model: Model, rope: Rope) -> int:
+    """The trained length, or what scaling makes of it. A model with learned positions has no rows beyond it."""
+    prefix = f"{model.architecture}.rope.scaling"
+    scaling = rope.rope_scaling or model.metadata.get(f"{prefix}.type")
+    if not (model.rotary and rope.rope_freq_scale) or scaling == "none":
+        return model.trained_length
+    unscaled = model.trained_length * lib.llama_model_rope_freq_scale_train(model.handle)
+    original = rope.yarn_orig_ctx or float(model.metadata.get(f"{prefix}.original_context_length", 0)) or unscaled
+    return max(model.trained_length, round(original / rope.rope_freq_scale))
+
+
+def pool_and_window(options: ContextOptions, trained_length: int) -> tuple[int, int]:
+    """The pool's cells and a slot's share of them, as llama-server derives them from -c and -np."""
+    shares = 1 if options.shared_window else options.slots
+    window = _padded(max(1, _padded(options.size or trained_length * shares) // shares))
+    return window * shares, min(window, trained_length, options.window_limit or window)
+
+
+def _padded(cells: int) -> int:
+    return -(-cells // CELL_PADDING) * CELL_PADDING
+
+
+def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
+    default = min(options.default_window or model.trained_length, model.trained_length)
+    cells, window = pool_and_window(options, longest_window(model, options.rope) if options.size else default)
+    if cells > _MOST_CELLS:
+        raise EngineError(f"a pool of {cells} cells is over the limit of {_MOST_CELLS}: lower -c or -np")
+    lanes = _RECURRENT_LANES if model.recurrent else _PACKING_LANES if options.embeddings else _LANES
+    lanes = min(lanes, _MAX_SEQUENCES - options.slots)
+    batched = options.slots + lanes
+    # An attention cache takes ids that no batch uses, at no cost in memory.
+    sequences = min(batched + _RECURRENT_IDLE, _MAX_SEQUENCES) if model.recurrent else _MAX_SEQUENCES
+    micro_batch = min(options.micro_batch, options.batch)
+    # Attention both ways, and pooling, need a whole prompt in one pass.
+    whole = not model.causal or options.embeddings
+
+    params = lib.llama_context_default_params()
+    params.n_ctx = cells = cells if model.causal else max(cells, _padded(micro_batch))
+    params.n_seq_max = sequences if model.recurrent else batched
+    # The engine aborts on a batch size below its number of sequences. Steps still keep to the user's.
+    params.n_ubatch = max(micro_batch, params.n_seq_max, min(window, _LONGEST_PASS) if whole else 0)
+    if options.embeddings:  # with mean pooling, the engine aborts unless a pass divides evenly among the sequences
+        params.n_seq_max = 1 << (params.n_seq_max - 1).bit_length()
+        params.n_ubatch = _padded(params.n_ubatch)
+    params.n_batch = max(options.batch, params.n_ubatch)
+    params.n_threads, params.n_threads_batch = options.threads, options.batch_threads
+    params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
+    params.type_k, params.type_v = CACHE_TYPES[options.key_type], CACHE_TYPES[options.value_type]
+    params.embeddings, params.pooling_type = options.embeddings, _POOLING[options.pooling]
+    params.kv_unified = True
+    # A smaller cache for sliding-window layers never recycles a cell that sequences share, so it would fill up.
+    params.swa_full = True
+    params.offload_kqv, params.op_offload = options.offload_cache, options.offload_operations
+    params.moe_cache_size, params.moe_cache_cpu_share = options.expert_cache, options.expert_cpu_share
+    params.rope_scaling_type = _ROPE_SCALING[options.rope.rope_scaling]
+    for field in fields(Rope)[1:]:
+        if (value := getattr(options.rope, field.name)) is not None:
+            setattr(params, field.name, value)
+    params.no_perf = True
+    with exiting_on_abort(model.path):
+        context = lib.llama_init_from_model(model.handle, params)
+    if not context:
+        raise EngineError(take_error())
+
+    memory = lib.llama_get_memory(context)
+    caches = bool(memory) and lib.llama_get_causal_attn(context)
+    rewinds = not (model.recurrent or model.sliding_window)
+    can_shift = caches and rewinds and bool(lib.llama_memory_can_shift(memory))
+    # On a CPU a step longer than one micro-batch is no faster, and only keeps arrivals waiting.
+    step = options.batch if has_gpu() and caches and not whole else micro_batch
+    if not caches and not has_gpu():  # attention then spans the whole step, so its cost per token grows with the step
+        step = min(step, _UNCACHED_STEP)
+    return context, Limits(
+        cells=cells,
+        window=window,
+        slots=options.slots,
+        lanes=lanes,
+        sequences=sequences,
+        batch=min(step, lib.llama_n_batch(context)),
+        longest_span=lib.llama_n_ubatch(context),
+        caches=caches,
+        rewinds=rewinds,
+        can_shift=can_shift,
+    )
+
+
+def pooling_of(context: Any) -> str:
+    return next(name for name, code in _POOLING.items() if code == lib.llama_pooling_type(context))
