@@ -17,7 +17,7 @@ from slotwise.slots.llama.binding.kernels import ENGINE, instruction_sets
 from slotwise.slots.llama.models.model import Model, ModelOptions
 from slotwise.slots.llama.step.backend import LlamaBackend
 from slotwise.slots.llama.step.context import ContextOptions
-from slotwise.slots.request import Probe
+from slotwise.slots.request import LogprobQuery
 from slotwise.slots.step import Span, StepPlan
 from slotwise.slots.tokens import TokenCache
 
@@ -43,8 +43,8 @@ def predict(path: Path, kernels: str, length: int, flash_attention: str = "on") 
     while len(rows) < length:
         for size in _CHUNKS:
             if chunk := tokens[len(rows) : min(len(rows) + size, length)]:
-                probes = [Probe(index, ()) for index in range(len(chunk))]
-                backend.run(StepPlan([], [Span(0, len(rows), TokenCache(chunk), probes)]))
+                queries = [LogprobQuery(index, ()) for index in range(len(chunk))]
+                backend.run(StepPlan([], [Span(0, len(rows), TokenCache(chunk), queries)]))
                 rows += [backend._row(index).copy() for index in range(len(chunk))]
     backend.close()
     model.close()

@@ -10,7 +10,7 @@ from random import Random
 from statistics import median
 
 from slotwise.slots.policy import Policy
-from slotwise.slots.request import Generate, Pick, Request
+from slotwise.slots.request import Generate, Request, SampledToken
 from slotwise.slots.scheduler import Scheduler
 from slotwise.slots.step import Limits, SpanResult, StepPlan, StepResult
 from slotwise.slots.tokens import TokenCache
@@ -27,7 +27,7 @@ class InstantBackend:
 
     def run(self, plan: StepPlan) -> StepResult:
         self.times.append(time.perf_counter())
-        return StepResult([SpanResult(picks=[Pick(RNG.randrange(len(PIECES)))]) for _ in plan.spans], 0.01)
+        return StepResult([SpanResult(samples=[SampledToken(RNG.randrange(len(PIECES)))]) for _ in plan.spans], 0.01)
 
 
 def request(length: int, max_tokens: int, opening: tuple[int, ...] = ()) -> Request:

@@ -11,7 +11,7 @@ from slotwise.server.models.locate import ModelSource, locate
 from slotwise.slots.llama.models.model import Model, ModelOptions
 from slotwise.slots.llama.step.backend import LlamaBackend
 from slotwise.slots.llama.step.context import ContextOptions
-from slotwise.slots.request import Probe
+from slotwise.slots.request import LogprobQuery
 from slotwise.slots.step import Span, StepPlan, Truncate
 from slotwise.slots.tokens import TokenCache
 
@@ -31,13 +31,13 @@ def measure(path: Path, text: str) -> tuple[list[float], np.ndarray, list[int]]:
             backend.run(StepPlan([Truncate(span.sequence, 0) for span in spans], []))
         return sum(len(span.content) for span in spans) / median(seconds)
 
-    streams = [Span(id, 0, TokenCache(tokens[:1]), [Probe(0, ())]) for id in range(8)]
+    streams = [Span(id, 0, TokenCache(tokens[:1]), [LogprobQuery(0, ())]) for id in range(8)]
     speeds = [speed(streams[:1], 15), speed(streams, 5), speed([Span(0, 0, TokenCache(tokens[:128]))], 1)]
-    probes = [Probe(index, (token,), top=1) for index, token in enumerate(tokens[1:])]
-    readings = backend.run(StepPlan([], [Span(0, 0, TokenCache(tokens[:-1]), probes)])).spans[0].readings
+    queries = [LogprobQuery(index, (token,), top=1) for index, token in enumerate(tokens[1:])]
+    query_results = backend.run(StepPlan([], [Span(0, 0, TokenCache(tokens[:-1]), queries)])).spans[0].query_results
     backend.close()
     model.close()
-    return speeds, np.array([reading.values[0] for reading in readings]), [reading.top[0][0] for reading in readings]
+    return speeds, np.array([found.values[0] for found in query_results]), [found.top[0][0] for found in query_results]
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ def check(request: Request, limits: Limits) -> None:
             raise PromptTooLong(length - request.unsplit_from, longest)
         if any(start >= request.unsplit_from for start in request.prompt.media):
             raise Unservable("this model reads its prompt in one pass, which cannot hold an image")
-    if request.prompt.tokens[-1] == MEDIA and (request.generates or request.probes):
+    if request.prompt.tokens[-1] == MEDIA and (request.generates or request.queries):
         raise Unservable("the prompt cannot end with an image")
     if request.slot is not None and not 0 <= request.slot < limits.slots:
         raise Unservable(f"there is no slot {request.slot}; they go from 0 to {limits.slots - 1}")

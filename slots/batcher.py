@@ -27,7 +27,7 @@ def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int] | None = None) 
         length = len(span.content) + len(span.opening) + extra
         rows += length
         attention += length * (len(slot.sequence.cache) + length / 2)
-        outputs += len(span.probes) + (span.sampler is not None) + extra
+        outputs += len(span.queries) + (span.sampler is not None) + extra
     return Shape(rows, attention, outputs)
 
 
@@ -60,7 +60,7 @@ class Batcher:
             slot.passed_over += 1
             if span:
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
-                outputs -= 0 if span.embed else len(span.probes)
+                outputs -= 0 if span.embed else len(span.queries)
                 answers |= span.sampler is not None
                 chosen.append((slot, span))
         spare_cells = self._pool.room - sum(slot.pending for slot in running)
@@ -132,18 +132,18 @@ class Batcher:
             return None
         if request.unsplit_from is not None and start >= request.unsplit_from:
             end = len(job.tokens)
-            if not alone and (request.marks or end - start > budget or (not embed and len(request.probes) > outputs)):
+            if not alone and (request.marks or end - start > budget or (not embed and len(request.queries) > outputs)):
                 return None
-            probes = job.next_probes(end - start)
+            queries = job.next_queries(end - start)
         else:
             end = self._chunk_end(slot, budget)
-            probes = [probe for probe in job.next_probes(end - start) if probe.index < end]
-            if not embed and len(probes) > outputs:
-                probes, end = probes[:outputs], probes[outputs].index
+            queries = [query for query in job.next_queries(end - start) if query.index < end]
+            if not embed and len(queries) > outputs:
+                queries, end = queries[:outputs], queries[outputs].index
             if end == start:
                 return None
         span = Span(slot.sequence.id, slot.sequence.cache.pos_next, job.tokens.slice(start, end), embed=embed)
-        span.probes = [replace(probe, index=probe.index - start) for probe in probes]
+        span.queries = [replace(query, index=query.index - start) for query in queries]
         span.encoded = job.encoded
         if end < len(job.tokens):
             span.embed = embed and Embed()  # pooled and leading rows are read at the end only

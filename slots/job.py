@@ -9,19 +9,19 @@ from slotwise.slots.request import (
     Finished,
     FinishReason,
     Generate,
+    LogprobQuery,
+    LogprobResult,
     Output,
-    Pick,
     Prefilled,
-    Probe,
     Progress,
-    Reading,
     Request,
+    SampledToken,
     Usage,
 )
+from slotwise.slots.stats import Stats
 from slotwise.slots.step import Span, SpanResult
 from slotwise.slots.stops import Indentation, ReplyText
-from slotwise.slots.stream import Stream
-from slotwise.slots.totals import Totals
+from slotwise.slots.submission import Submission
 
 Scope = tuple[Hashable, tuple[float, ...]]  # a request's own scope, and its adapters
 
@@ -31,11 +31,17 @@ _ids = count()
 
 class Job:
     def __init__(
-        self, request: Request, index: int, stream: Stream, window: int, adapters: tuple[float, ...], totals: Totals
+        self,
+        request: Request,
+        index: int,
+        submission: Submission,
+        window: int,
+        adapters: tuple[float, ...],
+        stats: Stats,
     ) -> None:
         self.id = next(_ids)
         self.request = request
-        self.stream = stream
+        self.submission = submission
         self.adapters = adapters if request.adapters is None else request.adapters
         self.scope: Scope = (request.scope, self.adapters)
         self.goal = request.goal if isinstance(request.goal, Generate) else None
@@ -48,24 +54,24 @@ class Job:
         self.submitted_at = time.perf_counter()
         self.rank = self.submitted_at + _HEAD_START * request.priority / (abs(request.priority) + 4)
         self.encoded: object = None  # the next media span, once the encoder is done with it
-        self._totals = totals
+        self._stats = stats
         self._advanced_at = 0.0
         self._index = index
         self._window = window
-        self._readings: list[Reading] = []
+        self._query_results: list[LogprobResult] = []
         self._text = ReplyText(self.goal.stop if self.goal else ())
         self._indentation = Indentation(self.goal.min_indent if self.goal else 0)
 
     @property
     def over(self) -> bool:
-        return self.finished or self.stream.closed
+        return self.finished or self.submission.closed
 
     @property
     def reusable(self) -> int:
         """How much may come from the cache: a cell whose logits are wanted has to be computed."""
         if not self.request.reuse_cache and self.started_at is None:
             return 0
-        unread = self.next_probes(1)
+        unread = self.next_queries(1)
         limit = unread[0].index if unread else len(self.tokens) - 1
         unsplit = self.request.unsplit_from
         return self.tokens.floor(limit if unsplit is None else min(limit, unsplit))
@@ -80,77 +86,77 @@ class Job:
     def outranks(self, other: "Job") -> bool:
         return self.request.priority < other.request.priority and self.rank < other.rank
 
-    def next_probes(self, count: int) -> list[Probe]:
-        return list(self.request.probes[len(self._readings) : len(self._readings) + count])
+    def next_queries(self, count: int) -> list[LogprobQuery]:
+        return list(self.request.queries[len(self._query_results) : len(self._query_results) + count])
 
     def start(self, cached: int) -> None:
         if self.started_at is None:
             self.started_at = time.perf_counter()
             self.usage.cached_tokens = cached
             self.usage.queue_seconds = self.started_at - self.submitted_at
-            self._totals.observe("queue", self.usage.queue_seconds)
+            self._stats.observe("queue", self.usage.queue_seconds)
 
     def record(self, span: Span, result: SpanResult, computed: int) -> None:
-        self._readings += result.readings
+        self._query_results += result.query_results
         self.encoded = None
         if not self.prefilled:
-            self._totals.prompt_tokens += len(span.content)
+            self._stats.prompt_tokens += len(span.content)
         if result.drafted:
             self.usage.drafted_tokens += result.drafted
             self.usage.accepted_drafts += result.accepted
-            self._totals.drafts += 1
-            self._totals.drafted_tokens += result.drafted
-            self._totals.accepted_drafts += result.accepted
+            self._stats.drafts += 1
+            self._stats.drafted_tokens += result.drafted
+            self._stats.accepted_drafts += result.accepted
         if self.request.reports_progress and not self.prefilled and self.started_at is not None:
             usage = replace(self.usage, prompt_seconds=time.perf_counter() - self.started_at)
-            self.stream.push(Progress(self._index, usage, computed))
+            self.submission.push(Progress(self._index, usage, computed))
 
-    def advance(self, picks: list[Pick]) -> None:
+    def advance(self, samples: list[SampledToken]) -> None:
         """Every token so far has been computed, and `picks` follow them."""
-        self._clock(time.perf_counter(), len(picks))
+        self._clock(time.perf_counter(), len(samples))
         if not self.prefilled:
             self.prefilled = True
-            self.stream.push(Prefilled(self._index, self.usage, self._readings))
+            self.submission.push(Prefilled(self._index, self.usage, self._query_results))
         if self.goal is None or self.goal.max_tokens == 0:
             self._finish("length")
             return
         reason, outputs = None, []
-        for pick in picks:
-            reason = self._accept(pick, self.goal)
+        for sample in samples:
+            reason = self._accept(sample, self.goal)
             text, released = self._text.take(final=reason is not None)
             if text or released:
                 outputs.append(Output(self._index, text, released))  # clients count on a chunk for each token
             if reason:
                 break
         if outputs:
-            self.stream.push(*outputs)
+            self.submission.push(*outputs)
         if reason:
             self._finish(reason)
 
     def _clock(self, now: float, tokens: int) -> None:
-        totals, usage = self._totals, self.usage
+        stats, usage = self._stats, self.usage
         if self.prefilled:
             usage.generation_seconds += now - self._advanced_at
-            totals.generation_seconds += now - self._advanced_at
+            stats.generation_seconds += now - self._advanced_at
             for _ in range(tokens):
-                totals.observe("between_tokens", (now - self._advanced_at) / tokens)
+                stats.observe("between_tokens", (now - self._advanced_at) / tokens)
         else:
             usage.prompt_seconds = now - self.submitted_at - usage.queue_seconds
-            totals.prompt_seconds += usage.prompt_seconds
+            stats.prompt_seconds += usage.prompt_seconds
             if self.goal:
-                totals.first_tokens += 1
-                totals.first_token_seconds += now - self.submitted_at
-                totals.observe("first_token", now - self.submitted_at)
+                stats.first_tokens += 1
+                stats.first_token_seconds += now - self.submitted_at
+                stats.observe("first_token", now - self.submitted_at)
         self._advanced_at = now
 
-    def _accept(self, pick: Pick, goal: Generate) -> FinishReason | None:
-        ends = pick.token in goal.end_tokens
-        self.tokens.tokens.append(pick.token)
+    def _accept(self, sample: SampledToken, goal: Generate) -> FinishReason | None:
+        ends = sample.token in goal.end_tokens
+        self.tokens.tokens.append(sample.token)
         self.usage.generated_tokens += 1
-        self._totals.generated_tokens += 1
-        piece = b"" if ends else goal.pieces[pick.token]
+        self._stats.generated_tokens += 1
+        piece = b"" if ends else goal.pieces[sample.token]
         dedent = self._indentation.first_dedent(piece) if goal.min_indent else None
-        self._text.add(pick, piece[:dedent])
+        self._text.add(sample, piece[:dedent])
         late = goal.line_deadline is not None and self.usage.generation_seconds > goal.line_deadline
         if ends:
             return "end"
@@ -164,4 +170,4 @@ class Job:
 
     def _finish(self, reason: FinishReason) -> None:
         self.finished = True
-        self.stream.push(Finished(self._index, reason, self.usage, self._text.stop_string or ""))
+        self.submission.push(Finished(self._index, reason, self.usage, self._text.stop_string or ""))

@@ -8,7 +8,7 @@ from slotwise.slots.cache.store import SHORTEST
 from slotwise.slots.policy import Policy
 from slotwise.slots.request import ContextShift
 from slotwise.slots.slot import Slot
-from slotwise.slots.totals import Totals
+from slotwise.slots.stats import Stats
 
 WORTH_WAITING = 4  # fewer shared tokens than this cost less than the extra step
 HEADROOM = 32  # cells left to each running request when another starts, so that preemption is rare
@@ -18,11 +18,11 @@ _SPLICE_SOURCES = 8
 
 
 class Planner:
-    def __init__(self, pool: Pool, policy: Policy, totals: Totals) -> None:
+    def __init__(self, pool: Pool, policy: Policy, stats: Stats) -> None:
         self.pool = pool
         self.limits = pool.limits
         self._policy = policy
-        self._totals = totals
+        self._stats = stats
 
     def choose_running(self, slots: list[Slot]) -> list[Slot]:
         """Of the occupied slots, best rank first, those that run. The pool has room for all that they have pending."""
@@ -48,7 +48,7 @@ class Planner:
         last = max(running, key=lambda slot: slot.job.rank)
         running.remove(last)
         self.suspend(last)
-        self._totals.preemptions += 1
+        self._stats.preemptions += 1
 
     def suspend(self, slot: Slot) -> None:
         """Its cells become idle cache, and it resumes from whatever is left of them."""
@@ -59,7 +59,9 @@ class Planner:
     def release(self, slot: Slot) -> None:
         sequence = slot.sequence
         if self._least_run(slot) and sequence.shifted_at is not None and slot.job.finished:
-            self.pool.keep(sequence, len(sequence.cache))  # no exact prefix, but the next turn can splice it
+            self.pool.keep(
+                sequence, len(sequence.cache)
+            )  # shifted cells are no exact prefix, but --cache-reuse can use them
         self.pool.vacate(sequence, slot.job.request.keep)
         slot.running = False
 
@@ -74,7 +76,7 @@ class Planner:
         tokens.remove(start, end)
         slot.job.checkpoints = {length for length in slot.job.checkpoints if length <= start}
         slot.job.usage.shifts += 1
-        self._totals.shifts += 1
+        self._stats.shifts += 1
 
     def _try_start(self, slot: Slot, running: list[Slot]) -> bool:
         """Start the job from the longest prefix there is, or wait for a longer one. False if there is no room."""
@@ -138,8 +140,8 @@ class Planner:
         if slot.job.started_at is None:
             cached = len(slot.sequence.cache)
             tier, in_pool = slot.fetched or ("pool", cached)
-            self._totals.hits["pool"] += min(in_pool, cached)
-            self._totals.hits[tier] += max(0, cached - in_pool)
+            self._stats.hits["pool"] += min(in_pool, cached)
+            self._stats.hits[tier] += max(0, cached - in_pool)
 
     def _least_run(self, slot: Slot) -> int:
         """The shortest run that may be shifted into place, or 0 if none may."""

@@ -14,8 +14,8 @@ Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True, slots=True)
-class Probe:
-    """Asks how likely `tokens` are to follow the prompt's cell at `index`, and for the `top` likeliest."""
+class LogprobQuery:
+    """Asks how likely `tokens` are to follow the prompt's token at `index`, and for the `top` likeliest."""
 
     index: int
     tokens: tuple[int, ...]
@@ -23,19 +23,19 @@ class Probe:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """The answer to a probe: log-probabilities or, under Embed, a row of the model's output."""
+class LogprobResult:
+    """The answer to a LogprobQuery. In an Embed request, `values` is the model's output vector instead."""
 
     values: Sequence[float] | Floats
     top: Sequence[tuple[int, float]] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Pick:
-    """A token of the reply. It has a reading if the request asked for logprobs."""
+class SampledToken:
+    """A token of the reply. It has `logprobs` only if the request asked for them."""
 
     token: int
-    reading: Reading | None = None
+    logprobs: LogprobResult | None = None
 
 
 class SamplingError(Exception):
@@ -45,7 +45,7 @@ class SamplingError(Exception):
 class Sampler(Protocol):
     """Belongs to one request, and once submitted is used by the engine thread alone."""
 
-    def sample(self, logits: Floats) -> list[Pick]: ...
+    def sample(self, logits: Floats) -> list[SampledToken]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,25 +65,25 @@ class Generate:
     min_indent: int = 0  # a line that is indented less ends the reply
     line_deadline: float | None = None  # seconds after which the next line break ends the reply
     sampling: Sampling = Sampling()  # what the sampler was made from, for display
-    opening: tuple[int, ...] = ()  # the sampler's first picks, if no logits can change them
+    opening: tuple[int, ...] = ()  # tokens that the reply must start with, as when a grammar allows only one start
 
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """Evaluate the prompt, answer the request's probes, and finish."""
+    """Evaluate the prompt, answer the request's logprob queries, and finish."""
 
 
 @dataclass(frozen=True, slots=True)
 class Embed:
-    """Read the model's output vectors, not its logits. Each probe reads the row of its cell."""
+    """Read the model's output vectors, not its logits. Each of the request's queries reads one token's vector."""
 
-    pooled: bool = False  # one reading for the whole prompt
-    leading_rows: int = 0  # readings of the first rows of the last span, where a decision head puts its scores
+    pooled: bool = False  # one vector for the whole prompt
+    leading_rows: int = 0  # also return the first so many output rows, where a decision head puts its scores
 
 
 @dataclass(frozen=True, slots=True)
 class Marks:
-    """A number for each cell of the prompt, for a decision model's graph. Such a request runs alone."""
+    """A number for each prompt token, which some decision models take as a second input. Such a request runs alone."""
 
     kind: Literal["order", "group"]
     values: Sequence[int]
@@ -93,13 +93,13 @@ class Marks:
 class Request:
     prompt: TokenCache
     goal: Generate | Score | Embed
-    probes: Sequence[Probe] = ()  # in order of index, at most one to a cell
+    queries: Sequence[LogprobQuery] = ()  # in order of index, at most one for each token
     scope: Hashable = None  # prefixes are shared only within one scope
     reuse_cache: bool = True
-    checkpoints: tuple[int, ...] = ()  # lengths worth keeping when the model's memory cannot rewind
-    unsplit_from: int | None = None  # the cells from here on are computed afresh, in one step
+    checkpoints: tuple[int, ...] = ()  # prefix lengths to cache, for a model whose memory cannot be cut to a prefix
+    unsplit_from: int | None = None  # the tokens from this index on are computed in one step, and never cached
     marks: Marks | None = None
-    keep: int | None = None  # how much is worth caching afterwards, if not all
+    keep: int | None = None  # how many tokens stay cached after the request, if not all
     adapters: tuple[float, ...] | None = None  # a scale for each LoRA adapter, if not the scheduler's
     slot: int | None = None  # wait for this very slot
     priority: int = 0  # lower goes first
@@ -140,14 +140,14 @@ class Prefilled:
 
     index: int
     usage: Usage
-    readings: Sequence[Reading] = ()
+    query_results: Sequence[LogprobResult] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
     index: int
     text: str
-    picks: list[Pick] = field(default_factory=list)
+    samples: list[SampledToken] = field(default_factory=list)
 
 
 FinishReason = Literal["end", "stop", "length", "window"]

@@ -20,9 +20,9 @@ from slotwise.slots.planner import Planner
 from slotwise.slots.policy import Policy
 from slotwise.slots.request import Request
 from slotwise.slots.slot import KvSequence, Slot
+from slotwise.slots.stats import Stats
 from slotwise.slots.step import Backend, Span, StepError, StepPlan, StepResult
-from slotwise.slots.stream import Stream, usages
-from slotwise.slots.totals import Totals
+from slotwise.slots.submission import Submission, usages
 from slotwise.slots.transfers import Transfers
 
 log = logging.getLogger("slotwise")
@@ -41,20 +41,20 @@ class Scheduler:
         self.adapters: tuple[float, ...] = ()  # for requests that name none
         self.slots: list[Slot] = []  # the occupied ones, best rank first
         self.latest: dict[int, Job] = {}  # the job that each generating slot has, or had last
-        self.totals = Totals()
+        self.stats = Stats()
         self.store = store or Store()
         self.curve = curve or CostCurve()
         self.pool = Pool(self.limits, self.store)
         self.batcher = Batcher(self.pool, policy, self.curve)
         self._wake = asyncio.Event()
         self.transfers = Transfers(self.pool, backend, self._alert)
-        self._planner = Planner(self.pool, policy, self.totals)
+        self._planner = Planner(self.pool, policy, self.stats)
         self._backend = backend
         self._policy = policy
         # Scoring has lanes of its own, so that it neither waits for a slot nor takes one.
         self._lines = (Line(self.pool.working[: self.limits.slots]), Line(self.pool.working[self.limits.slots :]))
         self._stalled: list[Job] = []  # their readers are behind
-        self._streams: set[Stream] = set()
+        self._streams: set[Submission] = set()
         self._plan = StepPlan([], [])  # the latest
         self._failure: Exception | None = None
         self._expected = 0
@@ -64,7 +64,7 @@ class Scheduler:
     def queued(self) -> int:
         return sum(len(line.jobs) for line in self._lines)
 
-    def submit(self, requests: Sequence[Request]) -> Stream:
+    def submit(self, requests: Sequence[Request]) -> Submission:
         """Queue the requests, or raise before queuing any. Read the stream inside a `with` block."""
         if self._failure:
             raise self._failure
@@ -76,16 +76,16 @@ class Scheduler:
             check(request, self.limits)
         if len(self._streams) >= self.limits.slots + self._policy.max_queue:
             raise Overloaded(f"the queue is full, with {len(self._streams)} requests running or waiting")
-        stream = Stream(len(requests), self._on_stream_change)
+        submission = Submission(len(requests), self._on_stream_change)
         if requests:
-            self._streams.add(stream)
+            self._streams.add(submission)
         for index, request in enumerate(requests):
-            job = Job(request, index, stream, self.limits.window, self.adapters, self.totals)
+            job = Job(request, index, submission, self.limits.window, self.adapters, self.stats)
             self._line_for(job).join(job)
             if (collected := usages.get()) is not None:
                 collected.append(job.usage)
         self._alert()
-        return stream
+        return submission
 
     @contextlib.contextmanager
     def expecting(self) -> Iterator[None]:
@@ -98,8 +98,8 @@ class Scheduler:
 
     async def finish(self, request: Request) -> None:
         """Run a request for what it leaves in the cache."""
-        with self.submit([request]) as stream:
-            async for _ in stream:
+        with self.submit([request]) as submission:
+            async for _ in submission:
                 pass
 
     async def drain(self) -> None:
@@ -111,17 +111,17 @@ class Scheduler:
 
     def _stop(self, reason: str) -> None:
         self._failure = Stopped(reason)
-        for stream in list(self._streams):
-            stream.fail(self._failure)
+        for submission in list(self._streams):
+            submission.fail(self._failure)
 
     def _alert(self) -> None:
         self._plan.interrupted = True
         self._wake.set()
 
-    def _on_stream_change(self, stream: Stream) -> None:
-        if stream.closed or not stream.unfinished:
-            self._streams.discard(stream)
-        if stream.closed and stream.unfinished:
+    def _on_stream_change(self, submission: Submission) -> None:
+        if submission.closed or not submission.unfinished:
+            self._streams.discard(submission)
+        if submission.closed and submission.unfinished:
             for line in self._lines:
                 line.drop_cancelled()
         self._alert()
@@ -138,7 +138,7 @@ class Scheduler:
                     self.transfers.start_for(self.slots)
                     if chosen or self.pool.operations:
                         await self._step(engine, chosen)
-                        self.totals.step_seconds += time.perf_counter() - started
+                        self.stats.step_seconds += time.perf_counter() - started
                     else:
                         await self._rest()
                         await self._gather()
@@ -152,10 +152,10 @@ class Scheduler:
             result = await self._start(engine, plan)
         except StepError as error:
             log.error("a step failed, and with it %d requests: %s", len(chosen), error)
-            self.totals.failed_steps += 1
+            self.stats.failed_steps += 1
             for slot, _ in chosen:
                 self.pool.truncate(slot.sequence, 0)
-                slot.job.stream.fail(error)
+                slot.job.submission.fail(error)
         else:
             self._measure(chosen, result)
             self._commit(chosen, result)
@@ -196,11 +196,11 @@ class Scheduler:
                 await asyncio.sleep(0)  # a request is submitted a turn after it is prepared
 
     def _admit(self) -> None:
-        for slot in [slot for slot in self.slots if slot.job.over or slot.job.stream.stalled]:
+        for slot in [slot for slot in self.slots if slot.job.over or slot.job.submission.stalled]:
             self._unseat(slot)
             if not slot.job.over:
                 self._stalled.append(slot.job)
-        for job in [job for job in self._stalled if job.over or not job.stream.stalled]:
+        for job in [job for job in self._stalled if job.over or not job.submission.stalled]:
             self._stalled.remove(job)
             self._line_for(job).join(job)
         for line in self._lines:
@@ -210,7 +210,7 @@ class Scheduler:
             self._unseat(last)
             generating.join(last.job)
             generating.admit(self._seat)
-            self.totals.preemptions += 1
+            self.stats.preemptions += 1
 
     def _outranked_by(self, job: Job) -> Slot | None:
         rivals = (
@@ -243,9 +243,9 @@ class Scheduler:
             )
         if result.seconds_a_drafted_token:
             self.batcher.drafter.learn_model_cost(result.seconds_a_drafted_token)
-        self.totals.engine_seconds += result.seconds
-        self.totals.steps += bool(chosen) * result.decodes
-        self.totals.spans += len(chosen) * result.decodes
+        self.stats.engine_seconds += result.seconds
+        self.stats.steps += bool(chosen) * result.decodes
+        self.stats.spans += len(chosen) * result.decodes
 
     def _commit(self, chosen: list[tuple[Slot, Span]], results: StepResult) -> None:
         for (slot, span), result in zip(chosen, results.spans, strict=True):
@@ -256,11 +256,11 @@ class Scheduler:
             job.record(span, result, len(cache))
             caught_up = slot.pending == 0
             if span.extra_cells:
-                cache.tokens.extend(pick.token for pick in result.picks[: result.accepted])
+                cache.tokens.extend(sample.token for sample in result.samples[: result.accepted])
                 self.pool.truncate(slot.sequence, len(cache))
-            self.totals.longest_sequence = max(self.totals.longest_sequence, len(cache))
+            self.stats.longest_sequence = max(self.stats.longest_sequence, len(cache))
             if result.error:
-                job.stream.fail(result.error)
+                job.submission.fail(result.error)
             elif caught_up:
                 self.batcher.drafter.learn(job, span, result)
-                job.advance(result.picks)
+                job.advance(result.samples)

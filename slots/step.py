@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from slotwise.slots.request import Embed, Floats, Marks, Pick, Probe, Reading, Sampler
+from slotwise.slots.request import Embed, Floats, LogprobQuery, LogprobResult, Marks, SampledToken, Sampler
 from slotwise.slots.tokens import Media, TokenCache
 
 State = bytes | memoryview  # a sequence as the engine writes it out
@@ -75,12 +75,12 @@ class ModelDraft:
 
 @dataclass(slots=True)
 class Span:
-    """Cells to compute: a run of text, or one media span."""
+    """One sequence's part of a batch: a run of text, or one image."""
 
     sequence: int
     position: int
     content: TokenCache
-    probes: Sequence[Probe] = ()  # indexed from the start of the span
+    queries: Sequence[LogprobQuery] = ()  # indexed from the start of the span
     sampler: Sampler | None = None  # samples after the last cell
     embed: Embed | None = None
     marks: Marks | None = None
@@ -89,11 +89,11 @@ class Span:
     model_draft: ModelDraft | None = None
     repeats: int = 0  # further decodes, each of the token just sampled; the same for every span of a plan
     end_tokens: frozenset[int] = frozenset()  # these end the repeats
-    opening: Sequence[int] = ()  # the reply's, computed straight after the prompt; only its last row has logits
+    opening: Sequence[int] = ()  # tokens that the reply must start with, computed in the same step as the prompt
 
     @property
     def extra_cells(self) -> int:
-        """Booked beyond the content, and given back if they go unused."""
+        """KV cells reserved for the opening, drafts and repeats. Those that go unused are freed after the step."""
         if self.model_draft:
             return self.model_draft.count
         return len(self.opening) + len(self.draft) + self.repeats
@@ -109,17 +109,17 @@ class StepPlan:
 
 @dataclass(slots=True)
 class SpanResult:
-    readings: Sequence[Reading] = ()
-    picks: list[Pick] = field(default_factory=list)
+    query_results: Sequence[LogprobResult] = ()
+    samples: list[SampledToken] = field(default_factory=list)
     error: Exception | None = None  # the cells were computed, but this request cannot go on
     drafted: int = 0
-    accepted: int = 0  # so many of the picks were opening, drafted or repeated, and have their cells already
+    accepted: int = 0  # how many of the samples are in the KV cache already, because this step also computed them
 
 
 @dataclass(slots=True)
 class StepResult:
     spans: list[SpanResult]
-    seconds: float = 0.0  # that the model took over the spans
+    seconds: float = 0.0  # spent in the model, for all the decodes
     seconds_a_drafted_token: float = 0.0
     decodes: int = 1
 
@@ -130,16 +130,16 @@ class StepError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    cells: int  # in the whole pool
+    cells: int  # KV cells in the whole pool
     window: int  # cells that one request may hold
     slots: int  # requests that generate at once
     lanes: int  # requests that score at once
     sequences: int  # ids in all; those beyond the slots and lanes hold idle prefixes
     batch: int  # cells in one step
     longest_span: int = 0  # a span that cannot be split may be this long, in a step of its own
-    caches: bool = True  # a model that reads both ways sees each prompt whole, and leaves nothing to reuse
-    outputs: int = 128  # probes in one step, each of which costs a row of logits
-    rewinds: bool = True  # whether any prefix of a sequence is usable, or only the whole of it
+    caches: bool = True  # False for an encoder such as BERT, which has no KV cache and so no prefix to reuse
+    outputs: int = 128  # logprob queries in one step, each of which costs a row of logits
+    rewinds: bool = True  # whether a sequence can be cut back to any prefix; a recurrent state cannot
     can_shift: bool = True
 
 
@@ -156,8 +156,8 @@ class Backend(Protocol):
 
 def pass_opening(sampler: Sampler, any_logits: Floats, result: SpanResult) -> None:
     """Move the sampler past a span's opening."""
-    result.picks += sampler.sample(any_logits)
-    result.accepted = len(result.picks)
+    result.samples += sampler.sample(any_logits)
+    result.accepted = len(result.samples)
 
 
 def sample_through(sampler: Sampler, draft: Sequence[int], logits: Callable[[int], Floats], result: SpanResult) -> None:
@@ -167,12 +167,12 @@ def sample_through(sampler: Sampler, draft: Sequence[int], logits: Callable[[int
     """
     result.drafted = len(draft)
     for row in range(len(draft) + 1):
-        picks = sampler.sample(logits(row))
-        result.picks += picks
-        if row == len(draft) or picks[0].token != draft[row]:
+        samples = sampler.sample(logits(row))
+        result.samples += samples
+        if row == len(draft) or samples[0].token != draft[row]:
             return
         result.accepted += 1
-        if len(picks) > 1:  # forced text follows, and has no rows yet
+        if len(samples) > 1:  # forced text follows, and has no rows yet
             return
 
 
@@ -182,14 +182,14 @@ def repeat(plan: StepPlan, step: StepResult, decode: Callable[[list[int]], StepR
     while step.decodes <= plan.spans[0].repeats and not plan.interrupted:
         tokens = []
         for span, result in zip(plan.spans, latest, strict=True):
-            if result.error or len(result.picks) != 1 or result.picks[0].token in span.end_tokens:
+            if result.error or len(result.samples) != 1 or result.samples[0].token in span.end_tokens:
                 return
-            tokens.append(result.picks[0].token)
+            tokens.append(result.samples[0].token)
         more = decode(tokens)
         latest = more.spans
         step.decodes += 1
         step.seconds += more.seconds
         for result, addition in zip(step.spans, latest, strict=True):
             result.accepted += 1
-            result.picks += addition.picks
+            result.samples += addition.samples
             result.error = addition.error

@@ -4,7 +4,7 @@ import codecs
 from collections import deque
 from collections.abc import Iterable
 
-from slotwise.slots.request import Pick
+from slotwise.slots.request import SampledToken
 
 
 class StopFilter:
@@ -43,7 +43,7 @@ class ReplyText:
     def __init__(self, stops: Iterable[str]) -> None:
         self._filter = StopFilter(stops)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._waiting: deque[tuple[int, Pick]] = deque()  # with the offset of each one's first byte
+        self._waiting: deque[tuple[int, SampledToken]] = deque()  # with the offset of each one's first byte
         self._fed = 0
         self._released = 0
         self._ready = b""
@@ -52,20 +52,20 @@ class ReplyText:
     def stop_string(self) -> str | None:
         return self._filter.matched
 
-    def add(self, pick: Pick, piece: bytes) -> None:
-        self._waiting.append((self._fed, pick))
+    def add(self, sample: SampledToken, piece: bytes) -> None:
+        self._waiting.append((self._fed, sample))
         self._fed += len(piece)
         self._ready += self._filter.feed(piece)
 
-    def take(self, final: bool) -> tuple[str, list[Pick]]:
+    def take(self, final: bool) -> tuple[str, list[SampledToken]]:
         """What can be sent now. A character that is cut off at the very end is dropped."""
         data = self._ready + self._filter.held if final else self._ready
         self._ready = b""
         self._released += len(data)
-        picks = []
+        samples = []
         while self._waiting and (self._waiting[0][0] < self._released or self._released == self._fed):
-            picks.append(self._waiting.popleft()[1])
-        return self._decoder.decode(data), picks
+            samples.append(self._waiting.popleft()[1])
+        return self._decoder.decode(data), samples
 
 
 class Indentation:

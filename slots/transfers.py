@@ -54,7 +54,7 @@ class Transfers:
         try:
             encoded = await asyncio.get_running_loop().run_in_executor(self._encoder, encode)
         except Exception as error:
-            slot.job.stream.fail(error)
+            slot.job.submission.fail(error)
         else:
             if slot.next_media == media:  # it may have been preempted meanwhile
                 slot.job.encoded = encoded

@@ -3,7 +3,7 @@
 import time
 
 from slotwise.slots.cost import TILE, CostCurve, Shape
-from slotwise.slots.request import Embed, Probe
+from slotwise.slots.request import Embed, LogprobQuery
 from slotwise.slots.step import Backend, Span, StepPlan, Truncate
 from slotwise.slots.threads import on_passing_thread
 from slotwise.slots.tokens import TokenCache
@@ -21,8 +21,8 @@ def _first_steps(backend: Backend, generates: bool, embeds: bool) -> CostCurve:
 
     def step(rows: int) -> None:
         outputs = rows if rows <= 16 else 1
-        probes = [Probe(index, ()) for index in range(rows - outputs, rows)]
-        span = Span(0, 0, TokenCache([0] * rows), probes, embed=Embed() if embeds else None)
+        queries = [LogprobQuery(index, ()) for index in range(rows - outputs, rows)]
+        span = Span(0, 0, TokenCache([0] * rows), queries, embed=Embed() if embeds else None)
         seconds = backend.run(StepPlan([], [span])).seconds
         backend.run(StepPlan([Truncate(0, 0)], []))
         if deadline:

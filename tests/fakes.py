@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from slotwise.slots.request import Generate, Pick, Reading, Request
+from slotwise.slots.request import Generate, LogprobResult, Request, SampledToken
 from slotwise.slots.step import (
     Export,
     Fork,
@@ -63,8 +63,8 @@ class FakeSampler:
         self.state += 1
         forced, self.opening = self.opening, ()
         if forced:
-            return [Pick(token) for token in forced]
-        return [Pick((int(logits[0]) + self.state) % VOCABULARY)]
+            return [SampledToken(token) for token in forced]
+        return [SampledToken((int(logits[0]) + self.state) % VOCABULARY)]
 
 
 class ScriptedSampler:
@@ -72,7 +72,7 @@ class ScriptedSampler:
         self.tokens = iter(tokens)
 
     def sample(self, logits):
-        return [Pick(next(self.tokens))]
+        return [SampledToken(next(self.tokens))]
 
 
 def generation(prompt, max_tokens, seed=0, shift=None, opening=(), **request):
@@ -117,7 +117,7 @@ class FakeBackend:
         assert len({span.sequence for span in plan.spans}) == len(plan.spans)
         rows = sum(len(span.content) + span.extra_cells - span.repeats for span in plan.spans if not span.content.media)
         assert rows <= self.limits.batch
-        assert sum(len(span.probes) for span in plan.spans) <= self.limits.outputs
+        assert sum(len(span.queries) for span in plan.spans) <= self.limits.outputs
         results = [self._compute(span) for span in plan.spans]
         assert self.used <= self.limits.cells, "the pool overflowed"
         if self.fail_next and plan.spans:
@@ -196,8 +196,8 @@ class FakeBackend:
             seen.append(fingerprint([*self.visible(span.sequence), (content, position)]))
             cells.append(Cell(content, position, seen[-1], {span.sequence}))
         self.computed += len(span.content)
-        readings = [Reading([seen[probe.index]]) for probe in span.probes]
-        result = SpanResult(readings)
+        query_results = [LogprobResult([seen[query.index]]) for query in span.queries]
+        result = SpanResult(query_results)
         if span.sampler:
             rows = seen[len(span.content) + len(span.opening) - 1 :]
             if span.opening:

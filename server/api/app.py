@@ -14,7 +14,7 @@ from slotwise.server.api.dialects.responses import routes as responses
 from slotwise.server.api.http.access import Keys
 from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.metrics import Metrics
-from slotwise.server.api.http.middleware import Exchange
+from slotwise.server.api.http.middleware import RequestMiddleware
 from slotwise.server.api.http.routing import error_reply
 from slotwise.server.flags.table import Settings
 from slotwise.server.runtime import Runtime
@@ -41,7 +41,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.metrics = Metrics()
     app.state.runtime = None
     app.state.stopping = False
-    app.state.exchanges = 0
+    app.state.open_requests = 0
     for router in [*_ROUTERS, *([ui.router] if settings.ui else [])]:
         app.include_router(router)
     app.add_exception_handler(RequestValidationError, _refuse)
@@ -49,7 +49,7 @@ def create_app(settings: Settings) -> FastAPI:
     if settings.ui:
         app.add_middleware(ui.Site, folder=settings.static_path)
     api_paths = [getattr(route, "path", "") for router in _ROUTERS for route in router.routes]
-    app.add_middleware(Exchange, app.state, ["/openapi.json", *api_paths])
+    app.add_middleware(RequestMiddleware, app.state, ["/openapi.json", *api_paths])
     return app
 
 

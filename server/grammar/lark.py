@@ -7,7 +7,7 @@ from slotwise.server.grammar.schemas import enforceable
 
 # One spelling for each separator lets the sampler feed it without asking the model.
 SPACED = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-# An answer has no template's habits to follow, and without the spaces it takes a quarter fewer tokens.
+# An answer has no template's style to follow, and without the spaces it takes a quarter fewer tokens.
 COMPACT = SPACED | {"item_separator": ",", "key_separator": ":"}
 
 

@@ -135,10 +135,10 @@ def _first_signal() -> asyncio.Future[None]:
 
 
 async def _let_requests_finish(app: FastAPI, seconds: int) -> None:
-    if app.state.exchanges:
+    if app.state.open_requests:
         log.info("stopping: running requests have %d seconds, and a second signal exits at once", seconds)
     deadline = time.monotonic() + seconds
-    while app.state.exchanges and time.monotonic() < deadline:  # noqa: ASYNC110
+    while app.state.open_requests and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(0.05)
 
 

@@ -9,7 +9,7 @@ from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.prompts import RawPrompt, raw_prompt, rendered_tokens, too_long
-from slotwise.slots.request import Embed, Floats, Prefilled, Probe, Request
+from slotwise.slots.request import Embed, Floats, LogprobQuery, Prefilled, Request
 from slotwise.slots.tokens import MEDIA, TokenCache
 
 MOST_INPUTS = 16_384
@@ -70,7 +70,7 @@ async def read_vectors(runtime: Runtime, prompts: Sequence[TokenCache], owner: s
             async for events in stream:
                 for event in events:
                     if isinstance(event, Prefilled):
-                        found[start + event.index] = np.array([row.values for row in event.readings], np.float32)
+                        found[start + event.index] = np.array([row.values for row in event.query_results], np.float32)
     return [found[index] for index in range(len(prompts))]
 
 
@@ -85,7 +85,7 @@ def _requests(runtime: Runtime, prompts: Sequence[TokenCache], owner: str) -> li
         Request(
             prompt,
             Embed(pooled),
-            () if pooled else [Probe(index, ()) for index, token in enumerate(prompt.tokens) if token != MEDIA],
+            () if pooled else [LogprobQuery(index, ()) for index, token in enumerate(prompt.tokens) if token != MEDIA],
             scope=(owner, "vectors"),
             unsplit_from=0 if one_pass else None,
             keep=None if pooled and not one_pass else 0,

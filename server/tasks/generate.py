@@ -22,9 +22,9 @@ from slotwise.slots.request import (
     ContextShift,
     Finished,
     Generate,
+    LogprobQuery,
     Output,
     Prefilled,
-    Probe,
     Request,
     SamplingError,
 )
@@ -153,14 +153,14 @@ class Generation:
             line_deadline=options.t_max_predict_ms / 1000 if options.t_max_predict_ms > 0 else None,
             opening=sampler.opening(),
         )
-        probes = []
+        queries = []
         if options.prompt_logprobs:
-            probes = [Probe(index, (token,), options.logprobs or 0) for index, token in enumerate(tokens[1:])]
+            queries = [LogprobQuery(index, (token,), options.logprobs or 0) for index, token in enumerate(tokens[1:])]
         reuse = settings.cache_prompt if options.cache_prompt is None else options.cache_prompt
         return Request(
             prompt.tokens,
             goal,
-            probes,
+            queries,
             scope=(options.owner, options.cache_salt),
             reuse_cache=reuse,
             checkpoints=prompt.checkpoints,
@@ -184,7 +184,7 @@ def _split(events: Iterable[scheduled.Event], splitters: Sequence[ReplySplitter 
         splitter = splitters[event.index]
         if isinstance(event, Output):
             parts: list[Part] = splitter.feed(event.text) if splitter else [Text(event.text)]
-            yield Delta(event.index, parts, event.picks)
+            yield Delta(event.index, parts, event.samples)
             continue
         if isinstance(event, Finished) and splitter and (held := splitter.finish()):
             yield Delta(event.index, held, [])

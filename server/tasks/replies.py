@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from slotwise.server.conversation import ToolCall
 from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reasoning, Text
-from slotwise.slots.request import Finished, Pick, Prefilled, Progress, Reading
+from slotwise.slots.request import Finished, LogprobResult, Prefilled, Progress, SampledToken
 
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """More of choice `index`. Its picks may run ahead of its parts, while text that could be a marker is held."""
+    """More of choice `index`. Its samples may run ahead of its parts, while text that could be a marker is held."""
 
     index: int
     parts: list[Part]
-    picks: list[Pick]
+    samples: list[SampledToken]
 
     @property
     def text(self) -> str:
@@ -31,8 +31,8 @@ class Reply:
 
     finished: Finished
     text: str
-    picks: list[Pick]
-    prompt_readings: Sequence[Reading]
+    samples: list[SampledToken]
+    prompt_logprobs: Sequence[LogprobResult]
     reasoning: str
     calls: list[ToolCall]
 
@@ -47,8 +47,8 @@ def whole_reply(prefilled: Prefilled, deltas: Sequence[Delta], finished: Finishe
     return Reply(
         finished,
         text="".join(delta.text for delta in deltas),
-        picks=[pick for delta in deltas for pick in delta.picks],
-        prompt_readings=prefilled.readings,
+        samples=[sample for delta in deltas for sample in delta.samples],
+        prompt_logprobs=prefilled.query_results,
         reasoning="".join(part.text for part in parts if isinstance(part, Reasoning)),
         calls=[ToolCall(call.id, call.name, "".join(arguments.get(call.index, ()))) for call in starts],
     )

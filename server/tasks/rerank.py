@@ -45,7 +45,7 @@ def _templated(runtime: Runtime, query: Passage) -> Callable[[Passage], TokenCac
     def pair_with(document: Passage) -> TokenCache:
         refuse_if_hopeless(runtime, len(query.text) + len(document.text))
         passages = {"query": query, "document": document}
-        written = {name: tokenizer.shield(passage.text) for name, passage in passages.items()}
+        written = {name: tokenizer.escape(passage.text) for name, passage in passages.items()}
         images = [image for name in _PLACEHOLDER.findall(template) for image in passages[name].images]
         text = _PLACEHOLDER.sub(lambda found: written[found[1]], template)
         return rendered_tokens(runtime, text, images, add_bos=False)

@@ -14,7 +14,7 @@ from slotwise.server.templates.tokenizer import PromptTokenizer
 
 
 @dataclass(frozen=True, slots=True)
-class Habits:
+class Capabilities:
     """What one template needs of its messages."""
 
     typed_content: bool = False
@@ -39,25 +39,25 @@ def tool_as_json(tool: Tool) -> dict[str, Any]:
 
 
 def as_json(
-    messages: list[Message], habits: Habits, tokenizer: PromptTokenizer, instructions: str = ""
+    messages: list[Message], capabilities: Capabilities, tokenizer: PromptTokenizer, instructions: str = ""
 ) -> list[dict[str, Any]]:
-    """Shielding comes first, so that calls and the `instructions` on tools can use the model's control tokens."""
+    """Escaping comes first, so that calls and the `instructions` on tools can use the model's control tokens."""
     names = {call.id: call.name for message in messages for call in message.tool_calls}
-    messages = [_shielded(message, names, tokenizer) for message in messages]
+    messages = [_escaped(message, names, tokenizer) for message in messages]
     if instructions:
         opening = leading_system(messages)
         messages = [_joined([*opening, Message("system", instructions)], "\n\n"), *messages[len(opening) :]]
-    if not habits.parallel_calls:
+    if not capabilities.parallel_calls:
         messages = list(_one_call_at_a_time(messages))
-    if not habits.tool_role:
+    if not capabilities.tool_role:
         messages = list(_without_tool_role(messages))
-    if not habits.system_role:
+    if not capabilities.system_role:
         messages = _without_system_role(messages)
-    elif not habits.later_system:
+    elif not capabilities.later_system:
         opening = leading_system(messages)
         first = [_joined(opening, "\n\n")] if opening else []
         messages = first + _without_system_role(messages[len(opening) :])
-    return [_message_as_json(message, habits, tokenizer) for message in messages]
+    return [_message_as_json(message, capabilities, tokenizer) for message in messages]
 
 
 def leading_system(messages: list[Message]) -> list[Message]:
@@ -70,36 +70,38 @@ def without_old_reasoning(messages: list[Message]) -> list[Message]:
     return [replace(message, reasoning="") for message in messages[:latest]] + messages[latest:]
 
 
-def _shielded(message: Message, names: dict[str, str], tokenizer: PromptTokenizer) -> Message:
+def _escaped(message: Message, names: dict[str, str], tokenizer: PromptTokenizer) -> Message:
     texts = [message.content, message.reasoning, message.name or names.get(message.tool_call_id, "")]
-    content, reasoning, name = tokenizer.shield(texts, tags=message.role in ("user", "tool"))
+    content, reasoning, name = tokenizer.escape(texts, tags=message.role in ("user", "tool"))
     return replace(message, content=content, reasoning=reasoning, name=name)
 
 
-def _message_as_json(message: Message, habits: Habits, tokenizer: PromptTokenizer) -> dict[str, Any]:
+def _message_as_json(message: Message, capabilities: Capabilities, tokenizer: PromptTokenizer) -> dict[str, Any]:
     content = message.content
-    calls = tokenizer.shield([_call_as_json(call, habits) for call in message.tool_calls])
-    if calls and habits.written_calls:
+    calls = tokenizer.escape([_call_as_json(call, capabilities) for call in message.tool_calls])
+    if calls and capabilities.written_calls:
         functions = [(call["function"]["name"], call["function"]["arguments"]) for call in calls]
-        content, calls = (content and content + "\n") + habits.written_calls.write(functions), []
+        content, calls = (content and content + "\n") + capabilities.written_calls.write(functions), []
     fields: dict[str, Any] = {
         "role": message.role,
-        "content": [{"type": "text", "text": content}] if habits.typed_content else content,
+        "content": [{"type": "text", "text": content}] if capabilities.typed_content else content,
     }
-    if calls and habits.null_content:
+    if calls and capabilities.null_content:
         fields["content"] = None
     optional = {
         "name": message.name,
-        habits.reasoning_key: "" if calls and content and habits.reasoning_or_content else message.reasoning,
-        "tool_call_id": tokenizer.shield(_id(message.tool_call_id, habits)),
+        capabilities.reasoning_key: ""
+        if calls and content and capabilities.reasoning_or_content
+        else message.reasoning,
+        "tool_call_id": tokenizer.escape(_id(message.tool_call_id, capabilities)),
         "tool_calls": calls,
     }
-    if habits.reasoning_required and message.role == "assistant":
-        fields[habits.reasoning_key] = ""
+    if capabilities.reasoning_required and message.role == "assistant":
+        fields[capabilities.reasoning_key] = ""
     return fields | {key: value for key, value in optional.items() if value}
 
 
-def _call_as_json(call: ToolCall, habits: Habits) -> dict[str, Any]:
+def _call_as_json(call: ToolCall, capabilities: Capabilities) -> dict[str, Any]:
     try:
         arguments = json.loads(call.arguments or "{}")
         # An escape can spell a lone surrogate, and those are reserved for marks.
@@ -108,14 +110,18 @@ def _call_as_json(call: ToolCall, habits: Habits) -> dict[str, Any]:
         arguments = None
     if not isinstance(arguments, dict):  # a call that was cut short must not block the whole conversation
         arguments = {"arguments": call.arguments}
-    if habits.text_arguments:
+    if capabilities.text_arguments:
         arguments = json.dumps(arguments, ensure_ascii=False)
-    return {"id": _id(call.id, habits), "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    return {
+        "id": _id(call.id, capabilities),
+        "type": "function",
+        "function": {"name": call.name, "arguments": arguments},
+    }
 
 
-def _id(call_id: str, habits: Habits) -> str:
+def _id(call_id: str, capabilities: Capabilities) -> str:
     """Mistral's templates insist on nine letters and digits."""
-    if not habits.short_ids or not call_id or (len(call_id) == 9 and call_id.isalnum()):
+    if not capabilities.short_ids or not call_id or (len(call_id) == 9 and call_id.isalnum()):
         return call_id
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 

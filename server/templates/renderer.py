@@ -14,7 +14,7 @@ from slotwise.server.parsers.formats.calls import KEY_1, KEY_2, SAMPLE, CallForm
 from slotwise.server.parsers.formats.channels import find_channels
 from slotwise.server.parsers.formats.recognition import CALL_IDS, TOOL_NAMES, recognise
 from slotwise.server.templates import history
-from slotwise.server.templates.history import Habits
+from slotwise.server.templates.history import Capabilities
 from slotwise.server.templates.tokenizer import PromptTokenizer
 
 Render = Callable[[dict[str, Any]], str]
@@ -46,7 +46,7 @@ class Renderer:
         self._tokenizer = tokenizer
         vocabulary = tokenizer.vocabulary
         self._constants = {"bos_token": vocabulary.text(vocabulary.bos), "eos_token": vocabulary.text(vocabulary.eos)}
-        self.habits = Habits()
+        self.capabilities = Capabilities()
         self.calls = generic.GENERIC
         self._learn_roles()
         self._learn_reasoning()
@@ -65,16 +65,16 @@ class Renderer:
         self.preserves_reasoning = _THOUGHT in history_shown
 
     def render(self, messages: list[Message], tools: Sequence[Tool], variables: dict[str, Any]) -> str:
-        """`variables` are already shielded."""
+        """`variables` are already escaped."""
         instructions = ""
-        if tools and not self.habits.lists_tools:
-            instructions, tools = self._tokenizer.shield(generic.describe(tools)) + self.calls.example, ()
-        listed = self._tokenizer.shield([history.tool_as_json(tool) for tool in tools])
+        if tools and not self.capabilities.lists_tools:
+            instructions, tools = self._tokenizer.escape(generic.describe(tools)) + self.calls.example, ()
+        listed = self._tokenizer.escape([history.tool_as_json(tool) for tool in tools])
         given = {"date_string": f"{datetime.now():%d %b %Y}"} | ({"tools": listed} if listed else {})
         if "'\\nToday is ' + datetime" in self._source:  # FireFunction has names of its own
             functions = json.dumps([tool["function"] for tool in listed], ensure_ascii=False, indent=2)
             given |= {"functions": functions, "datetime": datetime.now().strftime("%b %d %Y")}
-        turns = history.as_json(messages, self.habits, self._tokenizer, instructions)
+        turns = history.as_json(messages, self.capabilities, self._tokenizer, instructions)
         try:
             return self._render(self._constants | given | variables | {"messages": turns})
         except Exception as error:  # a template can raise anything
@@ -102,13 +102,13 @@ class Renderer:
             return ""
 
     def _adopt(self, works: Callable[[], object], *changes: dict[str, Any]) -> bool:
-        """Keep the habits if they work, or else make the first of these changes that does."""
-        before = self.habits
+        """Keep the capabilities if they work, or else make the first of these changes that does."""
+        before = self.capabilities
         for change in ({}, *changes):
-            self.habits = replace(before, **change)
+            self.capabilities = replace(before, **change)
             if works():
                 return True
-        self.habits = before
+        self.capabilities = before
         return False
 
     def _learn_roles(self) -> None:
@@ -148,8 +148,10 @@ class Renderer:
             known = generic.unwritten_format(self._source)
             calls = known or generic.GENERIC
             lists_tools &= known is not None
-            self.habits = replace(self.habits, written_calls=calls, tool_role=known is not None)
-        self.habits = replace(self.habits, lists_tools=lists_tools, parallel_calls=calls.between is not None)
+            self.capabilities = replace(self.capabilities, written_calls=calls, tool_role=known is not None)
+        self.capabilities = replace(
+            self.capabilities, lists_tools=lists_tools, parallel_calls=calls.between is not None
+        )
         self._adopt(lambda: _THOUGHT in round_trip([SAMPLE], CALL_IDS), {"tool_role": False})
         self._adopt(lambda: round_trip([SAMPLE], ["call_with_a_long_id"]), {"short_ids": True})
         return calls

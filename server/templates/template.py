@@ -54,15 +54,15 @@ class ChatTemplate:
         self.stop_words = self._find_stop_words(labels=builtin is not None)
         self.markers = self._find_markers()
         self._plain_syntax = Syntax(self._plain.channels, self.markers)
-        habits = self._with_tools.habits
+        capabilities = self._with_tools.capabilities
         self.capabilities = {
-            "supports_string_content": not habits.typed_content,
-            "supports_typed_content": habits.typed_content,
-            "supports_tools": habits.lists_tools,
-            "supports_tool_calls": habits.written_calls is None,
-            "supports_parallel_tool_calls": habits.written_calls is None and habits.parallel_calls,
-            "supports_object_arguments": habits.written_calls is None and not habits.text_arguments,
-            "supports_system_role": habits.system_role,
+            "supports_string_content": not capabilities.typed_content,
+            "supports_typed_content": capabilities.typed_content,
+            "supports_tools": capabilities.lists_tools,
+            "supports_tool_calls": capabilities.written_calls is None,
+            "supports_parallel_tool_calls": capabilities.written_calls is None and capabilities.parallel_calls,
+            "supports_object_arguments": capabilities.written_calls is None and not capabilities.text_arguments,
+            "supports_system_role": capabilities.system_role,
             "supports_preserve_reasoning": self._plain.preserves_reasoning,
             "supports_reasoning_effort": "reasoning_effort" in source or "reasoning_strength" in source,
         }
@@ -71,12 +71,13 @@ class ChatTemplate:
         return self._with_tools if conversation.tools else self._plain
 
     def render(self, conversation: Conversation) -> str:
-        """The prompt, with special-token text from the conversation still shielded."""
+        """The prompt, with special-token text from the conversation still escaped."""
         renderer, messages = self.renderer(conversation), conversation.messages
         if not self._defaults.preserve_reasoning:
             messages = history.without_old_reasoning(messages)
-        # Tools stay in the prompt when none may be called, for the cache's sake; a lesson in calling them does not.
-        tools = conversation.tools if callable_tools(conversation) or renderer.habits.lists_tools else ()
+        # With tool_choice "none", a template that lists tools still gets them, so that the cached prefix matches.
+        # Other templates would get our own instructions for calling tools, which would only invite a call.
+        tools = conversation.tools if callable_tools(conversation) or renderer.capabilities.lists_tools else ()
         variables = self._variables(conversation)
         prompt = renderer.render(messages[:-1] if conversation.continues else messages, tools, variables)
         channels = renderer.channels
@@ -148,15 +149,15 @@ class ChatTemplate:
         variables = switches(thinking=True, preserve=defaults.preserve_reasoning)
         variables |= _reasoning_variables(defaults.thinking, defaults.reasoning_effort) | defaults.variables
         asked = _reasoning_variables(conversation.thinking, conversation.reasoning_effort) | conversation.variables
-        variables |= self.tokenizer.shield(asked)
+        variables |= self.tokenizer.escape(asked)
         if not isinstance(variables["enable_thinking"], bool):
             raise RequestError("the template variable enable_thinking must be true or false")
         return variables | {"add_generation_prompt": conversation.add_generation_prompt or conversation.continues}
 
     def _opening(self, message: Message, channels: Channels, in_reasoning: bool) -> str:
         """The start of a reply that the client has written."""
-        content: str = self.tokenizer.shield(message.content)
-        reasoning: str = self.tokenizer.shield(message.reasoning) if channels.think else ""
+        content: str = self.tokenizer.escape(message.content)
+        reasoning: str = self.tokenizer.escape(message.reasoning) if channels.think else ""
         if channels.think and message.content.startswith(channels.think):
             return content.removeprefix(channels.think) if in_reasoning else content
         opening = channels.think if reasoning and not in_reasoning else ""

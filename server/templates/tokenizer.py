@@ -7,7 +7,7 @@ from typing import Any
 from slotwise.slots.llama.models.vocabulary import Vocabulary
 
 # A lone surrogate cannot arrive in a request, which makes it a mark that no client can forge.
-_SHIELD = "\udc00"
+_ESCAPE = "\udc00"
 
 
 def _any_of(texts: Iterable[str]) -> str:
@@ -19,7 +19,7 @@ def _after_first_character_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 class PromptTokenizer:
-    """`shield` breaks up special-token text before a template sees it; `tokenize` restores it as text."""
+    """`escape` breaks up special-token text before a template sees it; `tokenize` restores it as text."""
 
     def __init__(self, vocabulary: Vocabulary, template_source: str) -> None:
         self.vocabulary = vocabulary
@@ -32,24 +32,24 @@ class PromptTokenizer:
         self._special = re.compile(f"({_any_of(special)})")
         self._newline = vocabulary.tokenize("\n")
 
-    def shield(self, value: Any, tags: bool = False) -> Any:
+    def escape(self, value: Any, tags: bool = False) -> Any:
         """A copy of a JSON value whose strings spell no control token, and optionally no tag."""
         if isinstance(value, str):
-            return (self._control_or_tag if tags else self._control).sub(rf"\g<0>{_SHIELD}", value)
+            return (self._control_or_tag if tags else self._control).sub(rf"\g<0>{_ESCAPE}", value)
         if isinstance(value, list):
-            return [self.shield(item, tags) for item in value]
+            return [self.escape(item, tags) for item in value]
         if isinstance(value, dict):
-            return {self.shield(key, tags): self.shield(item, tags) for key, item in value.items()}
+            return {self.escape(key, tags): self.escape(item, tags) for key, item in value.items()}
         return value
 
     def tokenize(self, text: str, add_bos: bool = True) -> list[int]:
         vocabulary = self.vocabulary
-        tokens = self._tokenize_shielded(text) if _SHIELD in text else vocabulary.tokenize(text, parse_special=True)
+        tokens = self._tokenize_escaped(text) if _ESCAPE in text else vocabulary.tokenize(text, parse_special=True)
         if add_bos and vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
             tokens.insert(0, vocabulary.bos)
         return tokens
 
-    def _tokenize_shielded(self, text: str) -> list[int]:
+    def _tokenize_escaped(self, text: str) -> list[int]:
         parts = self._special.split(text)  # text, token, text, ..., text
         specials = [self.vocabulary.special[part] for part in parts[1::2]]
         tokens: list[int] = []
@@ -63,7 +63,7 @@ class PromptTokenizer:
 
     def _tokenize_plain(self, text: str) -> list[int]:
         # The engine finds tags even in plain text, so those are handed over in two halves.
-        first, *rest = text.split(_SHIELD)
+        first, *rest = text.split(_ESCAPE)
         runs = [[first]]
         for half in rest:
             if self._control.match(runs[-1][-1][-1:] + half):
@@ -83,5 +83,5 @@ class PromptTokenizer:
         return self.vocabulary.tokenize(text)
 
 
-def unshield(text: str) -> str:
-    return text.replace(_SHIELD, "")
+def unescape(text: str) -> str:
+    return text.replace(_ESCAPE, "")

@@ -44,7 +44,7 @@ def overlaps(candidates: Iterable[H], tokens: TokenCache, length: int, rewinds: 
 
 
 def begins_with(tokens: TokenCache, other: TokenCache, length: int) -> bool:
-    """Whether the two share their first `length` tokens. Most that do not differ in the last, which is quick to see."""
+    """Whether the two share their first `length` tokens. The last of them is compared first, as a quick test."""
     if not 0 < length <= min(len(tokens), len(other)) or tokens.tokens[length - 1] != other.tokens[length - 1]:
         return False
     return tokens.common_prefix(other, length) == length

@@ -1,4 +1,4 @@
-"""The sequences of the unified KV pool. Each change is booked here and queued for the engine."""
+"""The sequences of the unified KV pool. Each change is recorded here at once, and queued for the engine."""
 
 from collections.abc import Hashable, Iterator
 
@@ -23,7 +23,7 @@ class Pool:
         self.working = [KvSequence(id) for id in range(limits.slots + limits.lanes)]
         self.idle: dict[int, KvSequence] = {}  # least recently used first
         self.operations: list[Operation] = []
-        # The first id after the working ones is the backend's own.
+        # The id after the working ones is skipped: the backend saves and loads sequences through it.
         self._spare_ids = list(range(len(self.working) + 1, limits.sequences))
         self._leaving: dict[Export, tuple[TokenCache, Scope]] = {}
         self._arriving: dict[Import, KvSequence] = {}
@@ -54,7 +54,7 @@ class Pool:
         target.shifted_at = source.shifted_at if length > source.exact else None
         self.ledger.share(target.cells, pin=self._is_working(target))
         self.operations.append(Fork(source.id, target.id, target.cache.pos_next))
-        # Borrowing just the opening of a conversation is no sign that the rest is wanted.
+        # The source counts as recently used only if half of it was. A shared system prompt must not keep it cached.
         if 2 * length >= len(source.cache):
             self._touch(source)
 
@@ -94,7 +94,7 @@ class Pool:
         self.truncate(sequence, 0)
 
     def grow(self, sequence: KvSequence, count: int) -> None:
-        """Book cells for a span. Its tokens join the cache only once they are computed."""
+        """Reserve KV cells for a span. Its tokens join the cache only once they are computed."""
         while self.ledger.free < count:
             self._evict(max(count - self.ledger.free, EVICTION_BLOCK))
         sequence.cells.extend(self.ledger.take(count))
@@ -115,7 +115,7 @@ class Pool:
         return True
 
     def archive(self, sequence: KvSequence) -> bool:
-        """Copy an idle sequence to the tiers, if they lack it."""
+        """Copy an idle sequence to the RAM and disk caches, if they lack it."""
         wanted = (
             not sequence.archived and sequence.shifted_at is None and self.store.wants(sequence.cache, sequence.scope)
         )
@@ -172,7 +172,7 @@ class Pool:
         victim = victim or next(iter(self.idle.values()))
         self.archive(victim)
         length = victim.cache.floor(max(0, len(victim.cache) - count)) if self.limits.rewinds else 0
-        # What is left of it may all be held by others too, and is then not worth an id.
+        # If another sequence holds all that would be left, drop the rest too and free the sequence id.
         if length and self.ledger.count_shared(victim.cells[length - 1 : length]):
             length = 0
         self.truncate(victim, length)

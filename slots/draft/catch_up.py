@@ -4,11 +4,11 @@ from slotwise.slots.cost import TILE, CostCurve, Shape
 from slotwise.slots.job import Job
 from slotwise.slots.tokens import TokenCache
 
-_IN_STEP = 2  # tokens that it lacks even after a draft of its own
+_IN_STEP = 2  # an up-to-date draft model still lacks this many of the newest tokens
 
 
 class CatchUp:
-    """How much more it will be wanted is unknown, so it reads once the savings forgone would have paid for that."""
+    """The draft model reads a prompt only once the drafts that it missed would have saved as long as reading takes."""
 
     def __init__(self, curve: CostCurve) -> None:
         self._curve = curve

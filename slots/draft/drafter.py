@@ -135,11 +135,11 @@ class Drafter:
 
     def learn(self, job: Job, span: Span, result: SpanResult) -> None:
         if guesser := self._guessers.get(job):
-            for pick in result.picks:
-                guesser.follow(pick.token)
+            for sample in result.samples:
+                guesser.follow(sample.token)
         if span.model_draft:
             read = TokenCache(span.model_draft.history)
-            read.tokens.extend(pick.token for pick in result.picks[: result.accepted])
+            read.tokens.extend(sample.token for sample in result.samples[: result.accepted])
             self._catch_up.note_read(job, span.sequence, read)
             for index in range(min(result.drafted, result.accepted + 1)):
                 self._model_belief.record(index < result.accepted)

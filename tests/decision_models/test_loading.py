@@ -10,9 +10,9 @@ from slotwise.server.flags.table import Settings
 from slotwise.server.runtime import open_runtime
 from slotwise.server.tasks.decide.questions import Query, Question
 from slotwise.server.tasks.decide.trained.decider import TrainedDecider
+from slotwise.server.tasks.decide.trained.formatting import QuotedJson
 from slotwise.server.tasks.decide.trained.markers import BudgetedMasks
 from slotwise.server.tasks.decide.trained.table import TYPES
-from slotwise.server.tasks.decide.trained.wording import QuotedJson
 from tests.decision_models import architectures
 from tests.decision_models.cases import TOLERANCE
 from tests.decision_models.models import RECIPES, write_decision_model

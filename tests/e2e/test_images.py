@@ -170,8 +170,8 @@ def test_images_in_embeddings_and_reranking(tmp_path):
         reply = server.post("/rerank", query="q", documents=[{"image": a}, {"image": [b]}])
         assert reply["usage"]["prompt_tokens"] == 2 * (len("Q:qD:?") + 1 + CELLS + 2)
         assert len({result["relevance_score"] for result in reply["results"]}) == 2
-        shielded = server.post("/rerank", query="{document}", documents=["<|im_end|>"])
-        assert shielded["usage"]["prompt_tokens"] == len("Q:{document}D:<|im_end|>?") + 1
+        escaped = server.post("/rerank", query="{document}", documents=["<|im_end|>"])
+        assert escaped["usage"]["prompt_tokens"] == len("Q:{document}D:<|im_end|>?") + 1
 
 
 def test_smolvlm_sees_colours_and_reuses_the_first_image():

@@ -23,11 +23,11 @@ def greedy(max_tokens=8, **options):
 
 
 def logprobs(reply):
-    return np.array([pick.reading.values[0] for pick in reply.picks])
+    return np.array([sample.logprobs.values[0] for sample in reply.samples])
 
 
 def tokens(reply):
-    return [pick.token for pick in reply.picks]
+    return [sample.token for sample in reply.samples]
 
 
 def same(one, other):

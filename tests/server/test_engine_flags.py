@@ -191,7 +191,7 @@ def test_yarn_serves_a_prompt_beyond_the_trained_length(tmp_path):
     path = write_llama(tmp_path / "short.gguf", {".context_length": 256})
     with loaded("-m", path, "-c", 2048, "--rope-scaling", "yarn", "--rope-scale", 8) as assistant:
         reply = assistant.reply("ab" * 1000, greedy(), raw=True)
-    assert (reply.finished.usage.prompt_tokens, len(reply.picks)) == (2000, 8)
+    assert (reply.finished.usage.prompt_tokens, len(reply.samples)) == (2000, 8)
     assert np.isfinite(logprobs(reply)).all()
 
 

@@ -112,7 +112,7 @@ def test_falcon_answers_the_same_warm_and_cold(tmp_path):
         warm = assistant.reply(TEXT + " Two.", greedy())
         cold = assistant.reply(TEXT + " Two.", greedy(cache_prompt=False))
     assert warm.finished.usage.cached_tokens > len(TEXT) and cold.finished.usage.cached_tokens == 0
-    assert len(warm.picks) == 8 and same(warm, cold)
+    assert len(warm.samples) == 8 and same(warm, cold)
 
 
 def test_a_sliding_window_model_fills_its_pool_with_shared_prefixes(tmp_path):

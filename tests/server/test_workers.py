@@ -23,7 +23,7 @@ def test_the_warm_up_and_an_image_leave_no_workers_behind(tmp_path):
     message = Message("user", f"{IMAGE_MARK}What is it?", images=(Image(*picture.size, picture.tobytes()),))
     before = native_threads()
     with loaded("-m", model, "--mmproj", projector, "-t", THREADS, "-c", 256, "--chat-template", "chatml") as assistant:
-        assert len(assistant.reply([message], greedy(2)).picks) == 2
+        assert len(assistant.reply([message], greedy(2)).samples) == 2
         deadline = time.monotonic() + 10
         while len(native_threads() - before) >= THREADS and time.monotonic() < deadline:
             time.sleep(0.05)  # workers end a moment after their thread

@@ -40,16 +40,16 @@ class Rig:
         assert pool.ledger.pinned == len(held) + booked
 
     async def finish(self, request):
-        """(tokens, readings, usage) of one request."""
+        """(tokens, logprobs, usage) of one request."""
         with self.scheduler.submit([request]) as stream:
             return await self.read(stream)
 
     @staticmethod
     async def read(stream):
         events = [event async for batch in stream for event in batch]
-        tokens = [pick.token for event in events if isinstance(event, Output) for pick in event.picks]
-        readings = [r.values[0] for event in events if isinstance(event, Prefilled) for r in event.readings]
-        return tokens, readings, events[-1].usage
+        tokens = [sample.token for event in events if isinstance(event, Output) for sample in event.samples]
+        query_results = [r.values[0] for event in events if isinstance(event, Prefilled) for r in event.query_results]
+        return tokens, query_results, events[-1].usage
 
     @staticmethod
     async def ticks(count):

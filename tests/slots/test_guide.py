@@ -35,8 +35,8 @@ def write(vocabulary):
             logits[wanted[len(steps) : len(steps) + 1]] = 9
             steps.append(sampler.sample(logits))
             assert len(steps) < 50
-        assert not opening or opening == tuple(pick.token for pick in steps[0])
-        return b"".join(speller.pieces[pick.token] for picks in steps for pick in picks).decode(), steps
+        assert not opening or opening == tuple(sample.token for sample in steps[0])
+        return b"".join(speller.pieces[sample.token] for samples in steps for sample in samples).decode(), steps
 
     return write
 
@@ -49,16 +49,19 @@ def test_forced_text_and_the_end_come_with_the_choice(write):
 def test_forced_tokens_have_real_logprobs(write):
     lark = 'start: "one two three"'
     text, steps = write(["one", " six"], lark, logprobs=1)
-    assert (text, [len(picks) for picks in steps]) == ("one two three", [1] * 4)
-    assert [pick.token for (pick,) in steps] == [pick.token for pick in write([], lark)[1][0]]
-    assert steps[0][0].reading.values[0] == pytest.approx(steps[1][0].reading.values[0] + 9, abs=1e-3)
+    assert (text, [len(samples) for samples in steps]) == ("one two three", [1] * 4)
+    assert [sample.token for (sample,) in steps] == [sample.token for sample in write([], lark)[1][0]]
+    assert steps[0][0].logprobs.values[0] == pytest.approx(steps[1][0].logprobs.values[0] + 9, abs=1e-3)
 
 
 def test_a_marker_is_forced_as_its_token_and_other_control_text_is_not(write, vocabulary):
-    text, (picks,) = write([], f'start: "a{MARKER}<|im_end|><reponame>"')
+    text, (samples,) = write([], f'start: "a{MARKER}<|im_end|><reponame>"')
     assert text == f"a{MARKER}<|im_end|><reponame>"
     control = {token.id for token in vocabulary.special.values()}
-    assert [pick.token for pick in picks if pick.token in control] == [vocabulary.special[MARKER].id, vocabulary.eos]
+    assert [sample.token for sample in samples if sample.token in control] == [
+        vocabulary.special[MARKER].id,
+        vocabulary.eos,
+    ]
 
 
 def test_a_lazy_grammar_starts_at_its_trigger(write):

@@ -125,7 +125,7 @@ async def test_copying_is_drafted_and_takes_few_steps(rig):
     server = rig(Policy(), **LARGE)
     tokens, _, usage = await server.finish(scripted(TEXT, TEXT[20:220]))
     assert tokens == TEXT[20:220]
-    assert (usage.accepted_drafts > 170, server.scheduler.totals.steps < 30) == (True, True)
+    assert (usage.accepted_drafts > 170, server.scheduler.stats.steps < 30) == (True, True)
 
 
 @pytest.mark.parametrize("stop", ["<150>", "9><150><15", "50>"])
@@ -215,7 +215,7 @@ async def test_priority_orders_the_queue_and_preempts(rig):
     running = asyncio.create_task(client("running", 0))
     await server.ticks(10)
     await asyncio.gather(running, client("last", 5), client("later", 1), client("urgent", -1))
-    assert (order, server.scheduler.totals.preemptions) == (["urgent", "running", "later", "last"], 1)
+    assert (order, server.scheduler.stats.preemptions) == (["urgent", "running", "later", "last"], 1)
 
 
 async def test_a_long_wait_outweighs_any_priority(rig, monkeypatch):
@@ -224,7 +224,7 @@ async def test_a_long_wait_outweighs_any_priority(rig, monkeypatch):
     with server.scheduler.submit([generation([1], 100, priority=1000)]):
         time.sleep(0.03)  # noqa: ASYNC251 (the loop must not start it meanwhile)
         await server.finish(generation([2], 1, priority=-1000))
-        assert server.scheduler.totals.generated_tokens == 101
+        assert server.scheduler.stats.generated_tokens == 101
 
 
 async def test_the_queue_is_bounded(rig):

@@ -9,7 +9,7 @@ import pytest
 from slotwise.slots.cache.disk import Disk
 from slotwise.slots.cache.store import Store
 from slotwise.slots.policy import Drafting, Policy
-from slotwise.slots.request import ContextShift, Probe, Request, Score
+from slotwise.slots.request import ContextShift, LogprobQuery, Request, Score
 from slotwise.slots.tokens import Media, TokenCache
 from tests import fakes
 
@@ -19,7 +19,7 @@ IMAGES = [Media(b"A", 6, 2), Media(b"B", 6, 2), Media(b"C", 4, 4), Media(b"D", 9
 def alone(request, window):
     """The reference: no cache, no batches, no slots."""
     tokens, goal, reply = request.prompt.copy(), request.goal, []
-    readings = [fakes.fingerprint(fakes.layout(tokens)[: probe.index + 1]) for probe in request.probes]
+    query_results = [fakes.fingerprint(fakes.layout(tokens)[: query.index + 1]) for query in request.queries]
     sampler = request.generates and fakes.FakeSampler(goal.sampler.state, goal.opening)
     while sampler and len(reply) < goal.max_tokens:
         if len(tokens) >= window:
@@ -28,10 +28,10 @@ def alone(request, window):
             start = tokens.floor(min(goal.shift.keep, window - 4))
             movable = len(tokens) - 1 - start
             tokens.remove(start, tokens.ceil(start + min(goal.shift.discard or movable // 2, movable - 1)))
-        picked = [pick.token for pick in sampler.sample([fakes.fingerprint(fakes.layout(tokens))])]
+        picked = [sample.token for sample in sampler.sample([fakes.fingerprint(fakes.layout(tokens))])]
         reply += picked
         tokens.tokens.extend(picked)
-    return reply[: goal.max_tokens] if sampler else reply, readings
+    return reply[: goal.max_tokens] if sampler else reply, query_results
 
 
 def random_prompt(rng, earlier, window):
@@ -50,14 +50,14 @@ def random_prompt(rng, earlier, window):
 
 def random_request(rng, prompt, window):
     text = [index for index, token in enumerate(prompt.tokens) if token >= 0]
-    probes = [Probe(index, (0,)) for index in sorted(rng.sample(text, min(len(text), rng.randint(1, 12))))]
+    queries = [LogprobQuery(index, (0,)) for index in sorted(rng.sample(text, min(len(text), rng.randint(1, 12))))]
     if rng.random() < 0.2:
-        request = Request(prompt, Score(), probes)
+        request = Request(prompt, Score(), queries)
     else:
         shift = ContextShift(rng.randint(0, 70), rng.choice([0, 0, 3, 100])) if rng.random() < 0.6 else None
         opening = tuple(rng.choices(range(3), k=min(rng.choice([0, 0, 1, 6]), window - len(prompt))))
         request = fakes.generation(prompt, rng.choice([0, 1, 5, 20, 70]), rng.randrange(99), shift, opening)
-        request = replace(request, probes=probes if rng.random() < 0.2 else ())
+        request = replace(request, queries=queries if rng.random() < 0.2 else ())
     return replace(
         request,
         scope=rng.choice("aaab"),
@@ -71,7 +71,7 @@ def random_request(rng, prompt, window):
 @pytest.mark.parametrize("seed", range(120))
 async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
     rng = random.Random(seed)
-    monkeypatch.setattr("slotwise.slots.stream.BACKLOG", 8)
+    monkeypatch.setattr("slotwise.slots.submission.BACKLOG", 8)
     monkeypatch.setattr("slotwise.slots.planner.HEADROOM", rng.choice([0, 4, 32]))
     monkeypatch.setattr("slotwise.slots.cache.pool.EVICTION_BLOCK", rng.choice([1, 32]))
     window, rewinds = rng.choice([32, 64]), rng.random() < 0.75
@@ -104,8 +104,8 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
                 await server.ticks(rng.choice([0, 0, rng.randint(1, 120)]))  # a slow reader
                 if rng.random() < 0.15:
                     continue  # or one that leaves
-                reply, readings, _ = await server.read(stream)
-            assert (reply, readings) == expected
+                reply, query_results, _ = await server.read(stream)
+            assert (reply, query_results) == expected
             prompts.append(request.prompt.copy())
             prompts[-1].tokens.extend(reply)
 

@@ -34,7 +34,7 @@ def test_the_shortlist_changes_no_choice(vocabulary, settings):
     rows = [(base + rng.normal(size=vocabulary.size)).astype(np.float32) for _ in range(60)]
     chosen = [short.sample(row) for row in rows]
     assert chosen == [whole.sample(row) for row in rows]
-    assert len({picks[0].token for picks in chosen}) > 1
+    assert len({samples[0].token for samples in chosen}) > 1
 
 
 @pytest.mark.parametrize("banned", [1, 64, 65])

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from slotwise.slots.admission import PromptTooLong
-from slotwise.slots.request import ContextShift, Probe, Request, Score
+from slotwise.slots.request import ContextShift, LogprobQuery, Request, Score
 from slotwise.slots.step import Shift, StepError, Truncate, Unshare
 from slotwise.slots.tokens import Media, TokenCache
 from tests.fakes import generation
@@ -101,7 +101,7 @@ async def test_a_full_pool_preempts_and_everyone_finishes(rig):
     server = rig(cells=256, window=256)
     results = await asyncio.gather(*(server.finish(generation([i] * 20, 150)) for i in range(4)))
     assert [len(tokens) for tokens, *_ in results] == [150] * 4
-    assert server.scheduler.totals.preemptions > 0
+    assert server.scheduler.stats.preemptions > 0
 
 
 async def test_leaving_frees_the_slot_within_a_step(rig):
@@ -116,19 +116,19 @@ async def test_leaving_frees_the_slot_within_a_step(rig):
 
 
 async def test_a_slow_reader_holds_up_only_itself(rig, monkeypatch):
-    monkeypatch.setattr("slotwise.slots.stream.BACKLOG", 10)
+    monkeypatch.setattr("slotwise.slots.submission.BACKLOG", 10)
     server = rig(cells=128, slots=1)
     with server.scheduler.submit([generation([1] * 80, 40)]) as slow:
         assert len((await server.finish(generation([2] * 80, 40)))[0]) == 40
-        assert server.scheduler.totals.generated_tokens < 40 + 12
+        assert server.scheduler.stats.generated_tokens < 40 + 12
         assert len((await server.read(slow))[0]) == 40
 
 
 async def test_scoring_does_not_wait_for_a_slot(rig):
     server = rig(slots=1)
     with server.scheduler.submit([generation([1], 100)]):
-        _, readings, _ = await server.finish(Request(TokenCache([3, 4]), Score(), [Probe(1, (0,))]))
-        assert len(readings) == 1
+        _, query_results, _ = await server.finish(Request(TokenCache([3, 4]), Score(), [LogprobQuery(1, (0,))]))
+        assert len(query_results) == 1
         assert not server.scheduler.slots[0].job.finished
 
 

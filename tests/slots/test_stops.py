@@ -2,28 +2,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slotwise.slots.request import Pick
+from slotwise.slots.request import SampledToken
 from slotwise.slots.stops import ReplyText
 
 
 def stream(pieces, stops=()):
-    """The text released after each piece, and the indices of the picks that went with it."""
-    reply, texts, picks = ReplyText(stops), [], []
+    """The text released after each piece, and the indices of the samples that went with it."""
+    reply, texts, samples = ReplyText(stops), [], []
     for index, piece in enumerate(pieces):
-        reply.add(Pick(index), piece)
+        reply.add(SampledToken(index), piece)
         last = index == len(pieces) - 1 or reply.stop_string is not None
         text, released = reply.take(final=last)
         texts.append(text)
-        picks += [pick.token for pick in released]
+        samples += [sample.token for sample in released]
         if last:
-            return texts, picks
+            return texts, samples
 
 
 WORDS = [b"one", b" two", b" three", b" four"]
 
 
 @pytest.mark.parametrize(
-    ("stops", "texts", "picks"),
+    ("stops", "texts", "samples"),
     [
         (["two three"], ["one", " ", ""], [0, 1]),
         (["four five"], ["one", " two", " three", " four"], [0, 1, 2, 3]),
@@ -32,8 +32,8 @@ WORDS = [b"one", b" two", b" three", b" four"]
         (["two four"], ["one", " ", "two three", " four"], [0, 1, 2, 3]),
     ],
 )
-def test_stop_strings(stops, texts, picks):
-    assert stream(WORDS, stops) == (texts, picks)
+def test_stop_strings(stops, texts, samples):
+    assert stream(WORDS, stops) == (texts, samples)
 
 
 def test_characters_split_over_tokens_come_out_whole():

@@ -39,7 +39,7 @@ async def test_an_evicted_prefix_comes_back_from_ram_once_for_a_burst(rig):
     before = server.backend.computed
     assert await asyncio.gather(*(cached(server, [1] * 100 + [i]) for i in (5, 6))) == [100, 100]
     assert server.backend.computed - before == 2
-    assert server.scheduler.totals.hits["ram"] >= 100
+    assert server.scheduler.stats.hits["ram"] >= 100
     assert await cached(server, [2] * 100, scope="other") == 0
 
 
@@ -69,7 +69,7 @@ async def test_a_restart_picks_up_private_files_of_the_same_engine(rig, tmp_path
     assert (stat.S_IMODE(path.stat().st_mode), stat.S_IMODE(path.parent.stat().st_mode)) == (0o600, 0o700)
     assert await cached(rig(store=on_disk(path.parent, "00aa")), [1] * 100) == 0
     server = rig(store=on_disk(path.parent))
-    assert (await cached(server, [1] * 100), server.scheduler.totals.hits["disk"]) == (99, 99)
+    assert (await cached(server, [1] * 100), server.scheduler.stats.hits["disk"]) == (99, 99)
 
 
 async def test_a_quiet_moment_writes_the_cache_without_a_shutdown(rig, tmp_path, monkeypatch):

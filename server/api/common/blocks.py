@@ -51,7 +51,7 @@ async def written_events(generation: Generation, writer: Writer) -> AsyncGenerat
                     for part in event.parts:
                         written += _add(part, blocks, writer)
                     if blocks:
-                        blocks[-1].tokens += len(event.picks)
+                        blocks[-1].tokens += len(event.samples)
                 elif isinstance(event, Finished):
                     if blocks:
                         blocks[-1].cut_short = event.reason in ("length", "window")

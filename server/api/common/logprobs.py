@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from slotwise.server.api.http.routing import Json
 from slotwise.server.tasks.generate import Generation
-from slotwise.slots.request import Pick
+from slotwise.slots.request import SampledToken
 
 
-def token_entries(generation: Generation, picks: Iterable[Pick]) -> list[Json]:
-    """A pick without a reading, which is the first token of an echoed prompt, gets null."""
+def token_entries(generation: Generation, samples: Iterable[SampledToken]) -> list[Json]:
+    """The first token of an echoed prompt has no probability, and gets null."""
     pieces = generation.runtime.vocabulary.pieces
     as_probability = generation.options.post_sampling_probs
     name = "prob" if as_probability else "logprob"
@@ -20,7 +20,7 @@ def token_entries(generation: Generation, picks: Iterable[Pick]) -> list[Json]:
         return {"id": token, "token": piece.decode(errors="ignore"), "bytes": list(piece), name: value}
 
     return [
-        entry(pick.token, pick.reading.values[0] if pick.reading else None)
-        | {f"top_{name}s": [entry(*ranked) for ranked in pick.reading.top] if pick.reading else []}
-        for pick in picks
+        entry(sample.token, sample.logprobs.values[0] if sample.logprobs else None)
+        | {f"top_{name}s": [entry(*ranked) for ranked in sample.logprobs.top] if sample.logprobs else []}
+        for sample in samples
     ]

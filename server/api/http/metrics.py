@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, disable_cre
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from slotwise.slots.scheduler import Scheduler
-from slotwise.slots.totals import Totals
+from slotwise.slots.stats import Stats
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _DECISION_ROUTES = ("/v1/systemone", "/v1/decisions")
@@ -24,7 +24,7 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         self._scheduler: Scheduler | None = None
-        self._at_last_scrape = Totals()
+        self._at_last_scrape = Stats()
         self._requests = Counter("slotwise_requests", "HTTP requests", ["route", "status"], registry=registry)
         self._decisions = Counter("slotwise_decisions", "Decision requests answered", registry=registry)
         self._durations = Histogram(
@@ -42,7 +42,7 @@ class Metrics:
 
     def watch(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        scheduler.totals.observe = lambda name, seconds: self._waits[name].observe(seconds)
+        scheduler.stats.observe = lambda name, seconds: self._waits[name].observe(seconds)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
@@ -56,10 +56,10 @@ class Metrics:
         if self._scheduler:
             yield from self._upstream(self._scheduler)
             yield from _pool_and_cache(self._scheduler)
-            self._at_last_scrape = replace(self._scheduler.totals)
+            self._at_last_scrape = replace(self._scheduler.stats)
 
     def _upstream(self, scheduler: Scheduler) -> Iterator[Metric]:
-        now, before = scheduler.totals, self._at_last_scrape
+        now, before = scheduler.stats, self._at_last_scrape
         counters = [
             ("prompt_tokens", "Prompt tokens computed", now.prompt_tokens),
             ("prompt_tokens_cached", "Prompt tokens taken from the cache", now.cached_tokens),
@@ -90,20 +90,20 @@ class Metrics:
 
 
 def _pool_and_cache(scheduler: Scheduler) -> Iterator[Metric]:
-    totals, ledger, store = scheduler.totals, scheduler.pool.ledger, scheduler.store
+    stats, ledger, store = scheduler.stats, scheduler.pool.ledger, scheduler.store
     cells = {"running": ledger.pinned, "cached": ledger.size - ledger.free - ledger.pinned, "free": ledger.free}
     labelled: list[tuple[GaugeMetricFamily | CounterMetricFamily, dict[str, int]]] = [
         (GaugeMetricFamily("slotwise_pool_cells", "KV cells", labels=["state"]), cells),
         (GaugeMetricFamily("slotwise_cache_bytes", "Size of each cache tier", labels=["tier"]), store.sizes()),
-        (CounterMetricFamily("slotwise_cache_hit_tokens", "Prompt tokens reused", labels=["tier"]), totals.hits),
+        (CounterMetricFamily("slotwise_cache_hit_tokens", "Prompt tokens reused", labels=["tier"]), stats.hits),
     ]
     for family, values in labelled:
         for label, value in values.items():
             family.add_metric([label], value)
         yield family
     yield GaugeMetricFamily("slotwise_slots", "Slots that can generate at once", scheduler.limits.slots)
-    yield CounterMetricFamily("slotwise_preemptions", "Requests set aside for room or priority", totals.preemptions)
-    yield CounterMetricFamily("slotwise_shifts", "Context shifts", totals.shifts)
-    yield CounterMetricFamily("slotwise_failed_steps", "Steps that the engine failed", totals.failed_steps)
-    yield CounterMetricFamily("slotwise_engine_seconds", "Time spent computing in the engine", totals.engine_seconds)
-    yield CounterMetricFamily("slotwise_step_seconds", "Time that steps took in all", totals.step_seconds)
+    yield CounterMetricFamily("slotwise_preemptions", "Requests set aside for room or priority", stats.preemptions)
+    yield CounterMetricFamily("slotwise_shifts", "Context shifts", stats.shifts)
+    yield CounterMetricFamily("slotwise_failed_steps", "Steps that the engine failed", stats.failed_steps)
+    yield CounterMetricFamily("slotwise_engine_seconds", "Time spent computing in the engine", stats.engine_seconds)
+    yield CounterMetricFamily("slotwise_step_seconds", "Time that steps took in all", stats.step_seconds)

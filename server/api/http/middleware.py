@@ -16,7 +16,7 @@ from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.routing import error_reply, new_id
 from slotwise.server.errors import RequestError
 from slotwise.slots.request import Usage
-from slotwise.slots.stream import usages
+from slotwise.slots.submission import usages
 
 log = logging.getLogger("slotwise")
 
@@ -52,7 +52,7 @@ class _Reply:
         self.blocked_since = None
 
 
-class Exchange:
+class RequestMiddleware:
     """Pure ASGI middleware. A handler is cancelled when its client leaves, streaming or not."""
 
     def __init__(self, app: ASGIApp, state: State, api_paths: Collection[str]) -> None:
@@ -74,7 +74,7 @@ class Exchange:
         )
         work: list[Usage] = []
         usages.set(work)
-        self._state.exchanges += 1
+        self._state.open_requests += 1
         try:
             await self._handle(scope, headers, receive, reply)
         except ClientLeft:
@@ -85,7 +85,7 @@ class Exchange:
                 await error_reply(scope["path"], error)(scope, receive, reply)
             _free_locals(exception)
         finally:
-            self._state.exchanges -= 1
+            self._state.open_requests -= 1
             self._report(scope, request_id, reply, time.perf_counter() - started, work)
 
     async def _handle(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, reply: _Reply) -> None:

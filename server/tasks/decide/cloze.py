@@ -14,7 +14,7 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.correction import Matrix
 from slotwise.server.tasks.decide.questions import prefill_all
 from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens, too_long
-from slotwise.slots.request import Probe, Request, Score
+from slotwise.slots.request import LogprobQuery, Request, Score
 
 _QUESTION_GOES_HERE = "ZQXJ"
 _WAVE = 128  # requests queued at once: each holds a copy of the state, and other callers get a turn between waves
@@ -62,7 +62,7 @@ class Cloze:
     def __init__(self, runtime: Runtime, frame: Frame, blank: Blank) -> None:
         refuse_if_hopeless(runtime, len(blank.question) + max(map(len, blank.endings)))
         tokenizer = runtime.template.tokenizer
-        question = tokenizer.shield(f"\n\nQuestion: {blank.question}", tags=True) + frame.closing
+        question = tokenizer.escape(f"\n\nQuestion: {blank.question}", tags=True) + frame.closing
         endings = [tokenizer.continuation(f" {ending}") for ending in blank.endings]
         self._opening = frame.opening
         self._question = tokenizer.tokenize(question, add_bos=False)
@@ -100,13 +100,15 @@ class Cloze:
     def _request(self, path: list[int], nodes: list[_Node], caller: Caller, forked: bool) -> Request:
         prompt = self._opening.copy()
         prompt.tokens.extend(self._question + path)
-        probes = [Probe(index, tuple(node.following)) for index, node in enumerate(nodes, len(prompt) - len(nodes))]
+        queries = [
+            LogprobQuery(index, tuple(node.following)) for index, node in enumerate(nodes, len(prompt) - len(nodes))
+        ]
         # The state is worth keeping for later; the question only while other branches have yet to fork from it.
         kept = (len(self._opening), self.length) if forked else (len(self._opening),)
         return Request(
             prompt,
             Score(),
-            probes,
+            queries,
             caller.scope,
             checkpoints=kept,
             keep=kept[-1],
@@ -120,8 +122,8 @@ async def fill(runtime: Runtime, clozes: Sequence[Cloze], caller: Caller) -> Non
     while wave := list(itertools.islice(pending, _WAVE)):
         results = await prefill_all(runtime, [request for _, request, _ in wave])
         for (cloze, request, nodes), result in zip(wave, results, strict=True):
-            if request.probes[0].index < cloze.length:  # the branch that computed the question
+            if request.queries[0].index < cloze.length:  # the branch that computed the question
                 cloze.cached = result.usage.cached_tokens
-            for node, reading in zip(nodes, result.readings, strict=True):
-                for child, logprob in zip(node.following.values(), reading.values, strict=True):
+            for node, found in zip(nodes, result.query_results, strict=True):
+                for child, logprob in zip(node.following.values(), found.values, strict=True):
                     child.logprob = node.logprob + float(logprob)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
-from slotwise.slots.request import Prefilled, Reading, Request
+from slotwise.slots.request import LogprobResult, Prefilled, Request
 
 Kind = Literal["choice", "score", "noul"]
 
@@ -107,5 +107,5 @@ async def prefill_all(runtime: Runtime, requests: Sequence[Request]) -> list[Pre
     return sorted(done, key=lambda event: event.index)
 
 
-async def read_all(runtime: Runtime, requests: Sequence[Request]) -> list[Sequence[Reading]]:
-    return [event.readings for event in await prefill_all(runtime, requests)]
+async def read_all(runtime: Runtime, requests: Sequence[Request]) -> list[Sequence[LogprobResult]]:
+    return [event.query_results for event in await prefill_all(runtime, requests)]

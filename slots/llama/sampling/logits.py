@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from slotwise.slots.request import Floats, Reading
+from slotwise.slots.request import Floats, LogprobResult
 
 _GROUPS = 512
 LOWEST = float(np.finfo(np.float32).min)  # JSON has no infinity
@@ -25,7 +25,7 @@ def contenders(logits: Floats, count: int) -> NDArray[np.intp]:
     return (logits >= max(peaks.item(-count), LOWEST)).nonzero()[0]
 
 
-def read(logits: Floats, tokens: tuple[int, ...], top: int) -> Reading:
+def read(logits: Floats, tokens: tuple[int, ...], top: int) -> LogprobResult:
     peak = logits.max()
     log_total = peak + np.log(np.exp(logits - peak).sum())
 
@@ -35,4 +35,4 @@ def read(logits: Floats, tokens: tuple[int, ...], top: int) -> Reading:
     likeliest = contenders(logits, top) if top else np.arange(0)
     likeliest = likeliest[np.argsort(-logits[likeliest], kind="stable")[:top]]
     ranked = list(zip(likeliest.tolist(), logprobs(likeliest), strict=True))
-    return Reading(logprobs(np.array(tokens, np.intp)), ranked)
+    return LogprobResult(logprobs(np.array(tokens, np.intp)), ranked)

@@ -17,7 +17,7 @@ from slotwise.slots.llama.models.vocabulary import Vocabulary
 from slotwise.slots.llama.sampling import logits as rows
 from slotwise.slots.llama.sampling.candidates import Candidates
 from slotwise.slots.llama.sampling.chain import active_stages, build_chain
-from slotwise.slots.request import Floats, Pick, Reading, SamplingError
+from slotwise.slots.request import Floats, LogprobResult, SampledToken, SamplingError
 from slotwise.slots.sampling import Sampling
 
 _RANDOM_SEED = 2**32 - 1
@@ -81,26 +81,28 @@ class ChainSampler:
         run = tuple(self._forced)[: self._longest_run]
         return run if self._end_tokens.isdisjoint(run) else ()
 
-    def sample(self, logits: Floats) -> list[Pick]:
+    def sample(self, logits: Floats) -> list[SampledToken]:
         """The next token, and then those that the guide leaves no choice about."""
         if self._guide is None:
-            pick = self._draw(logits, logits if self._bans and self._top_k else self._biased(logits))
-            self._note(pick.token)
-            return [pick]
+            sample = self._draw(logits, logits if self._bans and self._top_k else self._biased(logits))
+            self._note(sample.token)
+            return [sample]
         self._start(self._guide)
-        picks = []
+        samples = []
         if not self._forced:
-            picks.append(self._draw_guided(logits, self._guide))
+            samples.append(self._draw_guided(logits, self._guide))
             self._forced.extend(self._guide.forced())
         if self._logprobs is None:
-            picks += [Pick(self._forced.popleft()) for _ in range(min(len(self._forced), self._longest_run))]
-        elif not picks:  # a forced token's probability needs its own row of logits
+            samples += [SampledToken(self._forced.popleft()) for _ in range(min(len(self._forced), self._longest_run))]
+        elif not samples:  # a forced token's probability needs its own row of logits
             token = self._forced.popleft()
-            certain = Reading([0.0], [(token, 0.0)][: self._logprobs])
-            picks.append(Pick(token, certain if self._after_sampling else rows.read(logits, (token,), self._logprobs)))
-        for pick in picks:
-            self._note(pick.token)
-        return picks
+            certain = LogprobResult([0.0], [(token, 0.0)][: self._logprobs])
+            samples.append(
+                SampledToken(token, certain if self._after_sampling else rows.read(logits, (token,), self._logprobs))
+            )
+        for sample in samples:
+            self._note(sample.token)
+        return samples
 
     def _start(self, guide: Guide) -> None:
         if not self._started:
@@ -114,16 +116,16 @@ class ChainSampler:
         biased[self._bias[0]] += self._bias[1]
         return biased
 
-    def _draw_guided(self, logits: Floats, guide: Guide) -> Pick:
+    def _draw_guided(self, logits: Floats, guide: Guide) -> SampledToken:
         allowed = self._biased(logits)
         if (mask := guide.mask()) is not None:
             allowed = np.where(mask, allowed, np.float32(-np.inf))
-        while not guide.accept((pick := self._draw(logits, allowed)).token):
+        while not guide.accept((sample := self._draw(logits, allowed)).token):
             allowed = allowed.copy()
-            allowed[pick.token] = -np.inf
-        return pick
+            allowed[sample.token] = -np.inf
+        return sample
 
-    def _draw(self, logits: Floats, allowed: Floats) -> Pick:
+    def _draw(self, logits: Floats, allowed: Floats) -> SampledToken:
         ids = self._shortlist(allowed)
         if len(ids) == 0:
             those = "all that the schema or grammar allows" if self._guide else "them all"
@@ -133,11 +135,13 @@ class ChainSampler:
         if token is None:
             raise SamplingError("the sampler settings left no token to choose")
         if self._logprobs is None:
-            return Pick(token)
+            return SampledToken(token)
         if self._after_sampling:
             chosen, likeliest = candidates.survivors(self._logprobs)
-            return Pick(token, Reading([math.log(max(chosen, 1e-45))], [(t, math.log(p)) for t, p in likeliest]))
-        return Pick(token, rows.read(logits, (token,), self._logprobs))
+            return SampledToken(
+                token, LogprobResult([math.log(max(chosen, 1e-45))], [(t, math.log(p)) for t, p in likeliest])
+            )
+        return SampledToken(token, rows.read(logits, (token,), self._logprobs))
 
     def _shortlist(self, logits: Floats) -> NDArray[np.intp]:
         if not self._top_k:

@@ -19,7 +19,7 @@ from slotwise.slots.llama.step.context import ContextOptions, create_context, po
 from slotwise.slots.llama.step.draft_model import DraftModel
 from slotwise.slots.llama.step.marks import decode_marked
 from slotwise.slots.llama.step.vision import Projector
-from slotwise.slots.request import Embed, Floats, Reading
+from slotwise.slots.request import Embed, Floats, LogprobResult
 from slotwise.slots.step import (
     Export,
     Fork,
@@ -180,7 +180,7 @@ class LlamaBackend:
     def _read(self, span: Span, start: int) -> SpanResult:
         if span.embed:
             return SpanResult(self._read_vectors(span, span.embed, start))
-        result = SpanResult([rows.read(self._row(start + p.index), p.tokens, p.top) for p in span.probes])
+        result = SpanResult([rows.read(self._row(start + p.index), p.tokens, p.top) for p in span.queries])
         if span.sampler:
             last = start + len(span.content) + len(span.opening) - 1
             try:
@@ -191,11 +191,11 @@ class LlamaBackend:
                 result.error = error
         return result
 
-    def _read_vectors(self, span: Span, embed: Embed, start: int) -> list[Reading]:
+    def _read_vectors(self, span: Span, embed: Embed, start: int) -> list[LogprobResult]:
         if embed.pooled:
             width = self._model.classes if self.pooling == "rank" else self._model.output_width
             return [_vector(lib.llama_get_embeddings_seq(self._context, span.sequence), width)]
-        indices = [*(probe.index for probe in span.probes), *range(embed.leading_rows)]
+        indices = [*(query.index for query in span.queries), *range(embed.leading_rows)]
         return [
             _vector(lib.llama_get_embeddings_ith(self._context, start + i), self._model.output_width) for i in indices
         ]
@@ -216,7 +216,7 @@ class LlamaBackend:
         self._context = None
 
 
-def _vector(pointer: Any, width: int) -> Reading:
+def _vector(pointer: Any, width: int) -> LogprobResult:
     if not pointer:
         raise StepError(f"the model gave no output vector: {take_error()}")
-    return Reading(np.ctypeslib.as_array(pointer, (width,)).copy())
+    return LogprobResult(np.ctypeslib.as_array(pointer, (width,)).copy())

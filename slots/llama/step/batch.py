@@ -52,8 +52,8 @@ class Batch:
             self._outputs[drafted - 1 : end] = span.sampler is not None
             if span.embed:
                 self._outputs[start:end] = 1
-            for probe in span.probes:
-                self._outputs[start + probe.index] = 1
+            for query in span.queries:
+                self._outputs[start + query.index] = 1
             starts.append(start)
             start = end
         self.native.n_tokens = start

@@ -10,7 +10,7 @@ from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.models.vocabulary import Vocabulary
 from slotwise.slots.llama.step.batch import Batch
 from slotwise.slots.llama.step.context import ContextOptions, create_context
-from slotwise.slots.request import Probe
+from slotwise.slots.request import LogprobQuery
 from slotwise.slots.step import Span
 from slotwise.slots.tokens import TokenCache
 
@@ -59,8 +59,8 @@ class DraftModel:
         spans, room = [], min(_CATCH_UP, self._limits.batch)
         for id, feed in sorted(feeds.items(), key=lambda item: len(item[1])):
             if part := feed.slice(0, room):
-                probes = [Probe(len(part) - 1, ())] if len(part) == len(feed) else []
-                spans.append(Span(id, len(self._caches[id]), part, probes))
+                queries = [LogprobQuery(len(part) - 1, ())] if len(part) == len(feed) else []
+                spans.append(Span(id, len(self._caches[id]), part, queries))
                 room -= len(part)
         starts = self._batch.fill(spans)
         if lib.llama_decode(self._context, self._batch.native):  # its pool is full: drafts are only a help
@@ -70,8 +70,8 @@ class DraftModel:
         tokens = {}
         for span, start in zip(spans, starts, strict=True):
             self._caches[span.sequence].extend(span.content)
-            if span.probes:
-                row = lib.llama_get_logits_ith(self._context, start + span.probes[0].index)
+            if span.queries:
+                row = lib.llama_get_logits_ith(self._context, start + span.queries[0].index)
                 tokens[span.sequence] = int(np.ctypeslib.as_array(row, (self._size,)).argmax())
         return tokens
 

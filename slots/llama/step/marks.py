@@ -42,7 +42,7 @@ def separator_token(vocabulary: Vocabulary) -> int:
 def decode_marked(context: Any, span: Span) -> int:
     assert span.marks
     marks = span.marks.values
-    wanted = {probe.index for probe in span.probes}
+    wanted = {query.index for query in span.queries}
     batch = lib.llama_batch_ext_init(context)
     try:
         for index, token in enumerate(span.content.tokens):

@@ -10,7 +10,7 @@ from slotwise.server.tasks.decide.methods import Letters, Words, method_for
 from slotwise.server.tasks.decide.questions import Query, Question, choice_confidence, read_all, score_confidence
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import wording_of
-from slotwise.slots.request import Probe, Request, Score
+from slotwise.slots.request import LogprobQuery, Request, Score
 from slotwise.slots.tokens import TokenCache
 from tests.decision_models.architectures import qwen35
 from tests.tiny_models import vocabulary_size, write_model
@@ -30,11 +30,11 @@ async def runtime(request, tiny_model_path, tmp_path):
 
 
 async def computed_by(runtime, query):
-    before = runtime.scheduler.totals.prompt_tokens
+    before = runtime.scheduler.stats.prompt_tokens
     await runtime.service(Decisions).decide(query)
     while runtime.scheduler.slots:  # noqa: ASYNC110 (a request is counted when its slot is released)
         await asyncio.sleep(0)
-    return runtime.scheduler.totals.prompt_tokens - before
+    return runtime.scheduler.stats.prompt_tokens - before
 
 
 async def test_the_tree_of_endings_scores_each_as_if_it_were_alone(runtime):
@@ -47,9 +47,9 @@ async def test_the_tree_of_endings_scores_each_as_if_it_were_alone(runtime):
     prompt = [*frame.opening.tokens, *tokenize("\n\nQuestion: Which?" + frame.closing)]
     requests = []
     for tokens in (tokenize(f" {ending}") for ending in endings):
-        probes = [Probe(index, (token,)) for index, token in enumerate(tokens, len(prompt) - 1)]
-        requests.append(Request(TokenCache(prompt + tokens), Score(), probes, scope="apart"))
-    alone = [sum(reading.values[0] for reading in readings) for readings in await read_all(runtime, requests)]
+        queries = [LogprobQuery(index, (token,)) for index, token in enumerate(tokens, len(prompt) - 1)]
+        requests.append(Request(TokenCache(prompt + tokens), Score(), queries, scope="apart"))
+    alone = [sum(found.values[0] for found in query_results) for query_results in await read_all(runtime, requests)]
     assert cloze.scores == pytest.approx(alone, abs=0.05)
 
 
@@ -68,8 +68,8 @@ async def test_a_caller_who_leaves_does_not_take_the_prior_away(runtime):
     for steps in range(1, 6):
         scoped = Query(query.state, query.questions, scope=steps)
         leaving, staying = (asyncio.create_task(decisions.decide(scoped)) for _ in range(2))
-        until = runtime.scheduler.totals.steps + steps
-        while runtime.scheduler.totals.steps < until and not leaving.done():  # noqa: ASYNC110
+        until = runtime.scheduler.stats.steps + steps
+        while runtime.scheduler.stats.steps < until and not leaving.done():  # noqa: ASYNC110
             await asyncio.sleep(0)
         leaving.cancel()
         found = (await staying).answers["q"].probabilities

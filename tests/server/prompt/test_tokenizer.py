@@ -37,7 +37,7 @@ def test_special_text_from_a_user_stays_text(vocabulary_of, name, before, after)
     special = {token.id for token in vocabulary.special.values()}
 
     def tokens(text):
-        return tokenizer.tokenize(before + tokenizer.shield(text, tags=True) + after)
+        return tokenizer.tokenize(before + tokenizer.escape(text, tags=True) + after)
 
     def spelled(text):
         return b"".join(vocabulary.pieces[token] for token in tokens(text)).decode()
@@ -50,14 +50,14 @@ def test_special_text_from_a_user_stays_text(vocabulary_of, name, before, after)
 
 
 @pytest.mark.parametrize("name", ["llama-spm", "phi-3", "qwen2", "gemma-4"])
-def test_shielded_prompts_are_tokenised_as_the_engine_does_elsewhere(vocabulary_of, name):
+def test_escaped_prompts_are_tokenised_as_the_engine_does_elsewhere(vocabulary_of, name):
     vocabulary = vocabulary_of(name)
     tokenizer = PromptTokenizer(vocabulary, "")
     end = vocabulary.text(vocabulary.eos)
     for token in list(vocabulary.special)[:40]:
         rest = f"{end} one {token} \n two\n{token}{token}  three "
         expected = vocabulary.tokenize(rest, parse_special=True)
-        assert tokenizer.tokenize(tokenizer.shield(f"a{end}b") + rest)[-len(expected) :] == expected
+        assert tokenizer.tokenize(tokenizer.escape(f"a{end}b") + rest)[-len(expected) :] == expected
 
 
 def test_a_tag_is_text_from_a_user_and_a_token_from_the_assistant(loaded):

@@ -119,9 +119,9 @@ async def _respond(generation: generate.Generation, body: NativeBody) -> Respons
     results = []
     for reply in await generation.replies():
         result = _summary(generation, body, reply.finished, "\n" in reply.text)
-        result |= {"content": reply.text, "tokens": [pick.token for pick in reply.picks if body.return_tokens]}
+        result |= {"content": reply.text, "tokens": [sample.token for sample in reply.samples if body.return_tokens]}
         if generation.options.logprobs is not None:
-            result["completion_probabilities"] = token_entries(generation, reply.picks)
+            result["completion_probabilities"] = token_entries(generation, reply.samples)
         results.append(_only(result, body.response_fields))
     return json_reply(results[0] if len(results) == 1 else results)
 
@@ -143,13 +143,13 @@ async def _frames(generation: generate.Generation, body: NativeBody) -> AsyncGen
                     )
                 else:
                     chunk = _counts(event.index, usages[event.index])
-                    chunk |= {"content": event.text, "tokens": [pick.token for pick in event.picks]}
+                    chunk |= {"content": event.text, "tokens": [sample.token for sample in event.samples]}
                     if "\n" in event.text:
                         has_new_line.add(event.index)
                     if body.timings_per_token:
                         chunk["timings"] = timings(usages[event.index])
                     if generation.options.logprobs is not None:
-                        chunk["completion_probabilities"] = token_entries(generation, event.picks)
+                        chunk["completion_probabilities"] = token_entries(generation, event.samples)
                     chunks.append(chunk)
             yield b"".join(map(data_frame, chunks))
 

@@ -92,7 +92,7 @@ async def pool(runtime: Loaded) -> Response:
             "idle_sequences": len(scheduler.pool.idle),
             "queued": scheduler.queued,
             "scoring": sum(slot.job.goal is None for slot in scheduler.slots),
-            "totals": {name: getattr(scheduler.totals, name) for name in _TOTALS},
+            "totals": {name: getattr(scheduler.stats, name) for name in _TOTALS},
         }
     )
 

@@ -21,8 +21,8 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import generate
 from slotwise.server.tasks.replies import Delta, Event, Reply
 from slotwise.server.templates.system_prompt import with_system_prompt
-from slotwise.server.templates.tokenizer import unshield
-from slotwise.slots.request import Finished, Pick, Prefilled
+from slotwise.server.templates.tokenizer import unescape
+from slotwise.slots.request import Finished, Prefilled, SampledToken
 
 router = new_router("OpenAI")
 
@@ -64,7 +64,7 @@ class _Choices:
         return {
             "index": reply.finished.index,
             "message": message,
-            "logprobs": self._logprobs(reply.picks),
+            "logprobs": self._logprobs(reply.samples),
             "finish_reason": _finish_reason(reply.finished, bool(reply.calls)),
         }
 
@@ -74,7 +74,7 @@ class _Choices:
             if any(isinstance(part, CallStart) for part in event.parts):
                 self._callers.add(event.index)
             deltas = [_delta(part) for part in event.parts if isinstance(part, CallStart) or part.text]
-            if logprobs := self._logprobs(event.picks):
+            if logprobs := self._logprobs(event.samples):
                 yield choice | {"delta": deltas.pop(0) if deltas else {"content": ""}, "logprobs": logprobs}
             for delta in deltas:
                 yield choice | {"delta": delta}
@@ -85,9 +85,9 @@ class _Choices:
         else:
             yield choice
 
-    def _logprobs(self, picks: list[Pick]) -> Json | None:
+    def _logprobs(self, samples: list[SampledToken]) -> Json | None:
         wanted = self._generation.options.logprobs is not None
-        return {"content": token_entries(self._generation, picks)} if wanted else None
+        return {"content": token_entries(self._generation, samples)} if wanted else None
 
 
 def _call(id: str, name: str, arguments: str) -> Json:
@@ -134,4 +134,4 @@ async def chat_input_tokens(body: ChatBody, runtime: Loaded) -> Response:
 async def apply_template(body: ChatBody, runtime: Loaded) -> Response:
     conversation = with_system_prompt(await body.conversation(runtime), runtime.system_prompt)
     prompt = await runtime.prepare(runtime.template.render, conversation)
-    return json_reply({"prompt": unshield(prompt).replace(IMAGE_MARK, "<__media__>")})
+    return json_reply({"prompt": unescape(prompt).replace(IMAGE_MARK, "<__media__>")})

@@ -12,7 +12,7 @@ from slotwise.server.api.dialects.openai import envelope
 from slotwise.server.api.http.routing import EventStream, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.tasks import generate
 from slotwise.server.tasks.replies import Delta, Event
-from slotwise.slots.request import Pick, Prefilled, Progress, Reading
+from slotwise.slots.request import LogprobResult, Prefilled, Progress, SampledToken
 
 router = new_router("OpenAI")
 
@@ -33,7 +33,7 @@ class _Choice:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._offset = 0
 
-    def echo(self, readings: Sequence[Reading]) -> tuple[str, list[Pick]]:
+    def echo(self, query_results: Sequence[LogprobResult]) -> tuple[str, list[SampledToken]]:
         if self._echoed is None:
             return "", []
         vocabulary = self._generation.runtime.vocabulary
@@ -41,12 +41,12 @@ class _Choice:
         data = b"".join(part.encode() if isinstance(part, str) else vocabulary.pieces[part] for part in self._echoed)
         # What the tokeniser put first, a BOS or a space, is no part of the text.
         self._offset = min(0, len(data) - sum(len(vocabulary.pieces[token]) for token in tokens))
-        picks = [Pick(token, reading) for token, reading in zip(tokens, [None, *readings], strict=False)]
-        return data.decode(errors="replace"), picks
+        samples = [SampledToken(token, found) for token, found in zip(tokens, [None, *query_results], strict=False)]
+        return data.decode(errors="replace"), samples
 
-    def as_json(self, text: str, picks: list[Pick], reason: str | None = None) -> Json:
+    def as_json(self, text: str, samples: list[SampledToken], reason: str | None = None) -> Json:
         wanted = self._generation.options.logprobs is not None
-        logprobs = self._logprobs(token_entries(self._generation, picks)) if wanted else None
+        logprobs = self._logprobs(token_entries(self._generation, samples)) if wanted else None
         finish_reason = reason and envelope.FINISH_REASONS[reason]
         return {"index": self._index, "text": text, "logprobs": logprobs, "finish_reason": finish_reason}
 
@@ -91,19 +91,19 @@ async def completions(body: TextBody, runtime: Loaded, owner: Owner) -> Response
         choice = choices[event.index]
         if isinstance(event, Prefilled):
             if body.echo:
-                yield choice.as_json(*choice.echo(event.readings))
+                yield choice.as_json(*choice.echo(event.query_results))
         elif isinstance(event, Progress):
             yield choice.as_json("", [])
         elif not isinstance(event, Delta):
             yield choice.as_json("", [], event.reason)
         elif event.text or options.logprobs is not None:
-            yield choice.as_json(event.text, event.picks)
+            yield choice.as_json(event.text, event.samples)
 
     if body.stream:
         return EventStream(envelope.chunks(generation, "text_completion", body, pieces))
     replies = await generation.replies()
     results = []
     for choice, reply in zip(choices, replies, strict=True):
-        text, picks = choice.echo(reply.prompt_readings)
-        results.append(choice.as_json(text + reply.text, picks + reply.picks, reply.finished.reason))
+        text, samples = choice.echo(reply.prompt_logprobs)
+        results.append(choice.as_json(text + reply.text, samples + reply.samples, reply.finished.reason))
     return json_reply(envelope.whole(generation, "text_completion", results, [reply.finished for reply in replies]))

@@ -9,10 +9,10 @@ import numpy as np
 
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.tasks.decide.questions import Answer, Question, default_answer
+from slotwise.server.tasks.decide.trained.formatting import compact_json, sorted_keys
 from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.readout import Scores
 from slotwise.server.tasks.decide.trained.traits import Traits
-from slotwise.server.tasks.decide.trained.wording import compact_json, sorted_keys
 from slotwise.slots.llama.models.model import Model
 
 

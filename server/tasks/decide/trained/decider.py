@@ -15,7 +15,7 @@ from slotwise.server.tasks.decide.trained.table import TYPES
 from slotwise.server.tasks.prompts import too_long
 from slotwise.slots.request import Request
 
-# Between them these differ from any real question as early as a prompt can.
+# Made-up questions. Where their prompts first differ from a real question's is where the shared state ends.
 _DECOYS = (Item("Zq", "noul", "Zq", {"false": None, "true": None}), Item("Xj", "choice", "Xj", {"Xj": None}))
 
 
@@ -35,7 +35,7 @@ class TrainedDecider:
     async def decide(self, query: Query) -> Verdict:
         items, passes = await self._runtime.prepare(self._plan, query)
         done = await prefill_all(self._runtime, [one.request for one in passes])
-        scores = [row for one, event in zip(passes, done, strict=True) for row in one.scores(event.readings)]
+        scores = [row for one, event in zip(passes, done, strict=True) for row in one.scores(event.query_results)]
         asked: dict[str, list[tuple[Item, Scores]]] = defaultdict(list)
         for item, row in zip(items, scores, strict=True):
             asked[item.id].append((item, row))

@@ -54,7 +54,7 @@ class Labels:
         return labels
 
 
-class Letters(Labels):
+class LetterLabels(Labels):
     def _read(self, model: Model) -> list[Label]:
         return self._required([*ascii_uppercase, *ascii_lowercase])
 
@@ -74,7 +74,7 @@ class Listed(Labels):
         return self._required(texts)
 
 
-class Words(Labels):
+class WordLabels(Labels):
     """Yes and no for a noul, digits for a score, and for a choice its own keys if they are letters."""
 
     def of(self, item: Item) -> list[Label]:
@@ -104,6 +104,6 @@ class Words(Labels):
         return labels
 
 
-class LetteredWords(Words):
+class LetteredWords(WordLabels):
     def _codes(self, count: int) -> list[str]:
         return _CODES[:count]

@@ -10,17 +10,17 @@ from slotwise.server.tasks.decide.trained.labels import Label
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
 from slotwise.slots.llama.step.marks import supports_marks
-from slotwise.slots.request import Marks, Probe, Reading, Request, Score
+from slotwise.slots.request import LogprobQuery, LogprobResult, Marks, Request, Score
 
 
-def _probe(index: int, labels: Sequence[Label]) -> Probe:
-    return Probe(index, tuple(token for label in labels for token in label.tokens))
+def _logprob_query(index: int, labels: Sequence[Label]) -> LogprobQuery:
+    return LogprobQuery(index, tuple(token for label in labels for token in label.tokens))
 
 
-def _best_spellings(labels: Sequence[Sequence[Label]], readings: Sequence[Reading]) -> list[Scores]:
+def _best_spellings(labels: Sequence[Sequence[Label]], query_results: Sequence[LogprobResult]) -> list[Scores]:
     scores: list[Scores] = []
-    for item_labels, reading in zip(labels, readings, strict=True):
-        values = map(float, reading.values)
+    for item_labels, found in zip(labels, query_results, strict=True):
+        values = map(float, found.values)
         scores.append([max(islice(values, len(label.tokens))) for label in item_labels])
     return scores
 
@@ -34,7 +34,7 @@ class LabelLogits(Readout):
         for item in items:
             prompt, labels = self.prompter.prompt(sheet, item), self._labels(item)
             marks = Marks("group", [0] * len(prompt)) if alone else None
-            request = Request(prompt, Score(), [_probe(len(prompt) - 1, labels)], marks=marks)
+            request = Request(prompt, Score(), [_logprob_query(len(prompt) - 1, labels)], marks=marks)
             yield Pass(request, partial(_best_spellings, [labels]))
 
     def _labels(self, item: Item) -> list[Label]:
@@ -72,7 +72,7 @@ class PackedLogits(Readout):
             groups += [group] * (len(prompt) - len(groups))
             ends.append(len(prompt) - 1)
         labels = [self.prompter.labels.of(item) for item in items]
-        request = Request(prompt, Score(), list(map(_probe, ends, labels)), marks=Marks("group", groups))
+        request = Request(prompt, Score(), list(map(_logprob_query, ends, labels)), marks=Marks("group", groups))
         return Pass(request, partial(_best_spellings, labels))
 
     def _without_state(self, sheet: Sheet, item: Item) -> str:

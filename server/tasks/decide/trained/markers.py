@@ -12,7 +12,7 @@ from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
 from slotwise.slots.llama.step.marks import mask_token, separator_token
-from slotwise.slots.request import Embed, Probe, Reading, Request
+from slotwise.slots.request import Embed, LogprobQuery, LogprobResult, Request
 from slotwise.slots.tokens import TokenCache
 
 _COLUMNS = {"choice": 0, "score": 1, "noul": 2}
@@ -26,17 +26,17 @@ def _find_markers(tokens: Sequence[int], marker: int, item: Item) -> list[int]:
 
 
 def _request(tokens: Sequence[int], indices: Sequence[int]) -> Request:
-    return Request(TokenCache(tokens), Embed(), [Probe(index, ()) for index in indices])
+    return Request(TokenCache(tokens), Embed(), [LogprobQuery(index, ()) for index in indices])
 
 
-def _pointed(readings: Sequence[Reading]) -> list[Scores]:
-    rows = np.array([reading.values for reading in readings])
+def _pointed(query_results: Sequence[LogprobResult]) -> list[Scores]:
+    rows = np.array([found.values for found in query_results])
     half = rows.shape[1] // 2
     return [(rows[:-1, half : 2 * half] @ rows[-1, :half] / math.sqrt(half)).tolist()]
 
 
-def _column(column: int, readings: Sequence[Reading]) -> list[Scores]:
-    return [[float(reading.values[column]) for reading in readings]]
+def _column(column: int, query_results: Sequence[LogprobResult]) -> list[Scores]:
+    return [[float(found.values[column]) for found in query_results]]
 
 
 class Pointer(Readout):

@@ -45,8 +45,8 @@ class Prompter:
         self.runtime = runtime
         self.traits = traits
         self.labels = traits.labels(runtime.model)
-        self._wording = traits.wording(runtime)
-        self._shield = runtime.template.tokenizer.shield
+        self._formatter = traits.formatter(runtime)
+        self._escape = runtime.template.tokenizer.escape
         if _TEMPLATE not in runtime.model.metadata:
             raise StartupError(f"the decision model lacks {_TEMPLATE}")
         try:
@@ -58,7 +58,7 @@ class Prompter:
         if isinstance(query.state, str):
             refuse_if_hopeless(self.runtime, len(query.state))
         variables = {
-            "state": self._shield(self._wording.state(query.state)),
+            "state": self._escape(self._formatter.state(query.state)),
             "images": [IMAGE_MARK] * len(query.images),
             "audio": False,
             "sep": _SEPARATOR,
@@ -102,9 +102,11 @@ class Prompter:
         return pieces
 
     def _variables(self, item: Item) -> dict[str, Any]:
-        wording = self._wording
-        options = [{"key": wording.value(key), "description": wording.description(item, key)} for key in item.options]
+        formatter = self._formatter
+        options = [
+            {"key": formatter.value(key), "description": formatter.description(item, key)} for key in item.options
+        ]
         for option, label in zip(options, self.labels.of(item), strict=False):
             option["label"] = label.text
-        texts = {"id": wording.value(item.id), "instructions": wording.instructions(item), "options": options}
-        return {"type": item.kind, **self._shield(texts)}
+        texts = {"id": formatter.value(item.id), "instructions": formatter.instructions(item), "options": options}
+        return {"type": item.kind, **self._escape(texts)}

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet
-from slotwise.slots.request import Reading, Request
+from slotwise.slots.request import LogprobResult, Request
 
 Scores = Sequence[float]  # one for each option
 
 
 @dataclass(frozen=True, slots=True)
 class Pass:
-    """One prompt, and how its readings become the scores of each item in it."""
+    """One prompt, and how its results become the scores of each item in it."""
 
     request: Request
-    scores: Callable[[Sequence[Reading]], Sequence[Scores]]
+    scores: Callable[[Sequence[LogprobResult]], Sequence[Scores]]
 
 
 class Readout(ABC):

@@ -10,15 +10,15 @@ from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
 from slotwise.slots.llama.step.marks import supports_marks
-from slotwise.slots.request import Embed, Marks, Reading, Request
+from slotwise.slots.request import Embed, LogprobResult, Marks, Request
 from slotwise.slots.tokens import TokenCache
 
 _QUESTION_MARKS = {"noul": 1, "choice": 2, "score": 3}
 _OPTION_MARK = 4
 
 
-def _split_rows(items: Sequence[Item], readings: Sequence[Reading]) -> list[Scores]:
-    scores = (float(reading.values[0]) for reading in readings)
+def _split_rows(items: Sequence[Item], query_results: Sequence[LogprobResult]) -> list[Scores]:
+    scores = (float(found.values[0]) for found in query_results)
     return [list(islice(scores, len(item.options))) for item in items]
 
 

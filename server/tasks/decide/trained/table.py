@@ -3,13 +3,7 @@
 from dataclasses import replace
 
 from slotwise.server.tasks.decide.trained.answers import entropy_confidence
-from slotwise.server.tasks.decide.trained.labels import MAX_OPTIONS, Codes, LetteredWords, Letters, Listed, Words
-from slotwise.server.tasks.decide.trained.logits import LabelLogits, PackedLogits
-from slotwise.server.tasks.decide.trained.markers import BudgetedMasks, HeadedMasks, Pointer
-from slotwise.server.tasks.decide.trained.readout import Readout
-from slotwise.server.tasks.decide.trained.spans import SpanHead
-from slotwise.server.tasks.decide.trained.traits import Traits
-from slotwise.server.tasks.decide.trained.wording import (
+from slotwise.server.tasks.decide.trained.formatting import (
     BlankMasks,
     BrokenBars,
     Outline,
@@ -17,6 +11,19 @@ from slotwise.server.tasks.decide.trained.wording import (
     SortedKeys,
     ZeroWidthBreaks,
 )
+from slotwise.server.tasks.decide.trained.labels import (
+    MAX_OPTIONS,
+    Codes,
+    LetteredWords,
+    LetterLabels,
+    Listed,
+    WordLabels,
+)
+from slotwise.server.tasks.decide.trained.logits import LabelLogits, PackedLogits
+from slotwise.server.tasks.decide.trained.markers import BudgetedMasks, HeadedMasks, Pointer
+from slotwise.server.tasks.decide.trained.readout import Readout
+from slotwise.server.tasks.decide.trained.spans import SpanHead
+from slotwise.server.tasks.decide.trained.traits import Traits
 
 
 def _lev_bucket(options: int) -> str:
@@ -25,11 +32,11 @@ def _lev_bucket(options: int) -> str:
 
 _VLLM = Traits(confidence=entropy_confidence, text_legend=True)
 _LEV = Traits(
-    labels=Codes, wording=SortedKeys, default_instructions=True, both_orders=True, bucket=_lev_bucket, noul_ratings=9
+    labels=Codes, formatter=SortedKeys, default_instructions=True, both_orders=True, bucket=_lev_bucket, noul_ratings=9
 )
 _H2O = Traits(
     labels=Listed,
-    wording=QuotedJson,
+    formatter=QuotedJson,
     noul_order="true first",
     max_levels=MAX_OPTIONS,
     images=True,
@@ -39,7 +46,7 @@ _H2O = Traits(
 )
 _LFM3 = Traits(
     labels=LetteredWords,
-    wording=ZeroWidthBreaks,
+    formatter=ZeroWidthBreaks,
     noul_order="true first",
     null_state=True,
     confidence=max,
@@ -47,22 +54,22 @@ _LFM3 = Traits(
 )
 
 TYPES: dict[str, tuple[type[Readout], Traits]] = {
-    "openjev": (LabelLogits, Traits(labels=Letters, noul_order="true first", images=True)),
+    "openjev": (LabelLogits, Traits(labels=LetterLabels, noul_order="true first", images=True)),
     "pplx-decider": (LabelLogits, Traits(labels=Codes, images=True, default_instructions=True)),
     "granite-switch": (LabelLogits, Traits(labels=Codes, noul_order="true first")),
     "nimble": (LabelLogits, Traits(labels=Codes, sees_all_questions=True)),
     "lev": (LabelLogits, _LEV),
     "vllm-d3": (LabelLogits, replace(_VLLM, labels=Codes, null_state=True, default_instructions=True)),
     "h2o-lightning": (LabelLogits, _H2O),
-    "lfm2-d1": (LabelLogits, Traits(labels=Words, noul_order="true first", null_state=True, images=True)),
+    "lfm2-d1": (LabelLogits, Traits(labels=WordLabels, noul_order="true first", null_state=True, images=True)),
     "lfm3-d1": (PackedLogits, _LFM3),
     "lfm3-d1-omni": (PackedLogits, _LFM3),
-    "kev": (Pointer, Traits(wording=Outline)),
-    "laya": (HeadedMasks, Traits(wording=BlankMasks)),
-    "lfm2-d1-omni": (BudgetedMasks, Traits(wording=BrokenBars, null_state=True, yes_no=True)),
+    "kev": (Pointer, Traits(formatter=Outline)),
+    "laya": (HeadedMasks, Traits(formatter=BlankMasks)),
+    "lfm2-d1-omni": (BudgetedMasks, Traits(formatter=BrokenBars, null_state=True, yes_no=True)),
     "clef": (
         SpanHead,
-        Traits(wording=SortedKeys, noul_order="true first", sorts_choices=True, sees_all_questions=True),
+        Traits(formatter=SortedKeys, noul_order="true first", sorts_choices=True, sees_all_questions=True),
     ),
-    "vllm-decision2": (SpanHead, replace(_VLLM, wording=SortedKeys, noul_order="as given")),
+    "vllm-decision2": (SpanHead, replace(_VLLM, formatter=SortedKeys, noul_order="as given")),
 }

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from slotwise.server.tasks.decide.questions import MAX_LEVELS
+from slotwise.server.tasks.decide.trained.formatting import Formatter
 from slotwise.server.tasks.decide.trained.labels import Labels
-from slotwise.server.tasks.decide.trained.wording import Wording
 
 
 def usual_bucket(options: int) -> str:
@@ -24,7 +24,7 @@ class Traits:
     default_instructions: bool = False  # the template has words for a question that has none
 
     # What the template is given.
-    wording: type[Wording] = Wording
+    formatter: type[Formatter] = Formatter
     labels: type[Labels] = Labels
     noul_order: Literal["false first", "true first", "as given"] = "false first"
     sorts_choices: bool = False

@@ -38,7 +38,7 @@ def _alternatives(texts: list[str]) -> str:
     return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
 
-class Wording:
+class Formatter:
     """Leaves values as they are."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -57,23 +57,23 @@ class Wording:
         return None if item.options[key] is None else self.value(item.options[key])
 
 
-class SortedKeys(Wording):
+class SortedKeys(Formatter):
     def value(self, value: Any) -> Any:
         return sorted_keys(value)
 
 
-class BrokenBars(Wording):
+class BrokenBars(Formatter):
     def value(self, value: Any) -> Any:
         return _edited(value, _break_bars)
 
 
-class BlankMasks(Wording):
+class BlankMasks(Formatter):
     def value(self, value: Any) -> Any:
         mask = self._vocabulary.text(mask_token(self._vocabulary))
         return _edited(value, lambda text: text.replace(mask, " "), keys=False)
 
 
-class ZeroWidthBreaks(Wording):
+class ZeroWidthBreaks(Formatter):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         control = [text for text, token in self._vocabulary.special.items() if token.control and len(text) > 1]
@@ -83,7 +83,7 @@ class ZeroWidthBreaks(Wording):
         return _edited(value, lambda text: self._first_character.sub("\\g<0>\N{ZERO WIDTH SPACE}", text))
 
 
-class Outline(Wording):
+class Outline(Formatter):
     """JSON as indented `key: value` and `- item` lines."""
 
     def value(self, value: Any) -> str:
@@ -101,7 +101,7 @@ class Outline(Wording):
         return "" if value is None else str(value)
 
 
-class QuotedJson(Wording):
+class QuotedJson(Formatter):
     """Everything as text, in which the angle brackets of special tokens are JSON escapes."""
 
     LONGEST_STATE = 32000  # tokens

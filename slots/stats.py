@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class Totals:
+class Stats:
     prompt_tokens: int = 0  # computed, not cached
     prompt_seconds: float = 0.0
     hits: dict[str, int] = field(default_factory=lambda: {"pool": 0, "ram": 0, "disk": 0})  # tokens, by tier

@@ -13,13 +13,13 @@ BACKLOG = 256  # unread steps at which a submission stops being computed
 usages: ContextVar[list[Usage] | None] = ContextVar("usages", default=None)
 
 
-class Stream:
+class Submission:
     """Yields the events of one or more requests, as many at a time as are ready.
 
     Leaving its `with` block cancels whatever has not finished.
     """
 
-    def __init__(self, requests: int, notify: Callable[["Stream"], None]) -> None:
+    def __init__(self, requests: int, notify: Callable[["Submission"], None]) -> None:
         self.closed = False
         self.unfinished = requests
         self._notify = notify
