@@ -27,11 +27,10 @@ from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.models.locate import locate
 from slotwise.server.templates.loading import load_template
 from slotwise.server.templates.system_prompt import read_system_prompt, with_system_prompt
-from slotwise.slots.cache.pool import PUBLIC
 from slotwise.slots.llama.binding.native import EngineError
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.step.backend import LlamaBackend
-from slotwise.slots.request import Request, Score
+from slotwise.slots.request import PUBLIC, Request, Score
 from slotwise.slots.sampling import Sampling
 from slotwise.slots.scheduler import Scheduler
 from slotwise.slots.tokens import TokenCache

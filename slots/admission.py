@@ -1,32 +1,19 @@
-"""Which requests are let in, and in what order they get a slot."""
+"""Which requests are let in, and which of them hold a slot."""
 
-import heapq
-from collections.abc import Callable
+from bisect import insort
 
+from slotwise.slots.cache.pool import Pool
+from slotwise.slots.draft.drafter import Drafter
+from slotwise.slots.errors import PromptTooLong, Unservable
 from slotwise.slots.job import Job
+from slotwise.slots.planner import Planner
 from slotwise.slots.request import Request
-from slotwise.slots.slot import KvSequence
+from slotwise.slots.slot import KvSequence, Slot
+from slotwise.slots.stats import Stats
+from slotwise.slots.status import Status
 from slotwise.slots.step import Limits
 from slotwise.slots.tokens import MEDIA
-
-
-class Unservable(ValueError):
-    """A request that could never be served."""
-
-
-class PromptTooLong(Unservable):
-    def __init__(self, tokens: int, window: int) -> None:
-        super().__init__(f"the prompt has {tokens} tokens and the window is {window}")
-        self.tokens = tokens
-        self.window = window
-
-
-class Overloaded(Exception):
-    """The queue is full."""
-
-
-class Stopped(Exception):
-    """The scheduler takes no more work."""
+from slotwise.slots.wait_queue import WaitQueue
 
 
 def check(request: Request, limits: Limits) -> None:
@@ -47,38 +34,66 @@ def check(request: Request, limits: Limits) -> None:
         raise Unservable(f"there is no slot {request.slot}; they go from 0 to {limits.slots - 1}")
 
 
-class Line:
-    """Jobs that wait for one of a set of sequences, best rank first."""
+class Admission:
+    """Moves jobs between the queues and the slots."""
 
-    def __init__(self, sequences: list[KvSequence]) -> None:
-        self.vacant = {sequence.id: sequence for sequence in sequences}  # longest vacant first
-        self._waiting: list[tuple[float, int, Job]] = []
+    def __init__(self, pool: Pool, planner: Planner, drafter: Drafter, stats: Stats) -> None:
+        self.slots: list[Slot] = []  # the occupied ones, best rank first
+        self.latest: dict[int, Job] = {}  # the job that each generating slot has, or had last
+        self._planner = planner
+        self._drafter = drafter
+        self._stats = stats
+        # Scoring has sequences of its own, called lanes, so that it neither waits for a slot nor takes one.
+        self._generating = WaitQueue(pool.working[: pool.limits.slots])
+        self._scoring = WaitQueue(pool.working[pool.limits.slots :])
 
     @property
-    def jobs(self) -> list[Job]:
-        return [job for *_, job in self._waiting if not job.over]
+    def queued(self) -> int:
+        return len(self._generating.jobs) + len(self._scoring.jobs)
 
-    @property
-    def first(self) -> Job | None:
-        while self._waiting and self._waiting[0][2].over:
-            heapq.heappop(self._waiting)
-        return self._waiting[0][2] if self._waiting else None
-
-    def join(self, job: Job) -> None:
-        heapq.heappush(self._waiting, (job.rank, job.id, job))
+    def enqueue(self, job: Job) -> None:
+        job.move_to(Status.QUEUED)
+        self._queue_for(job).join(job)
 
     def drop_cancelled(self) -> None:
-        self._waiting = [entry for entry in self._waiting if not entry[2].over]
-        heapq.heapify(self._waiting)
+        self._generating.drop_cancelled()
+        self._scoring.drop_cancelled()
 
-    def admit(self, seat: Callable[[Job, KvSequence], None]) -> None:
-        particular = []  # they want a slot that is taken, and hold up no one meanwhile
-        while self.vacant and (job := self.first):
-            heapq.heappop(self._waiting)
-            wanted = next(iter(self.vacant)) if job.request.slot is None else job.request.slot
-            if wanted in self.vacant:
-                seat(job, self.vacant.pop(wanted))
-            else:
-                particular.append(job)
-        for job in particular:
-            self.join(job)
+    def assign_slots(self) -> None:
+        """Free the slots of jobs that are over or unread, fill them, and let urgent jobs displace others."""
+        for slot in [slot for slot in self.slots if slot.job.over or slot.job.submission.stalled]:
+            self._vacate(slot)
+            if not slot.job.over:
+                slot.job.move_to(Status.PAUSED)
+        self._generating.admit(self._assign)
+        self._scoring.admit(self._assign)
+        while (waiting := self._generating.first) and (displaced := self._outranked_by(waiting)):
+            self._vacate(displaced)
+            self.enqueue(displaced.job)
+            self._generating.admit(self._assign)
+            self._stats.preemptions += 1
+
+    def _outranked_by(self, job: Job) -> Slot | None:
+        rivals = (
+            slot for slot in reversed(self.slots) if slot.job.goal and job.request.slot in (None, slot.sequence.id)
+        )
+        return next((slot for slot in rivals if job.outranks(slot.job)), None)
+
+    def _queue_for(self, job: Job) -> WaitQueue:
+        return self._generating if job.goal else self._scoring
+
+    def _assign(self, job: Job, sequence: KvSequence) -> None:
+        job.move_to(Status.ASSIGNED)
+        insort(self.slots, Slot(sequence, job), key=lambda slot: slot.job.rank)
+        if job.goal:
+            job.usage.slot = sequence.id
+            self.latest[sequence.id] = job
+
+    def _vacate(self, slot: Slot) -> None:
+        if slot.job.over:
+            self._planner.release(slot)
+        else:
+            self._planner.suspend(slot)
+        self._drafter.finish(slot.job)
+        self.slots.remove(slot)
+        self._queue_for(slot.job).vacant[slot.sequence.id] = slot.sequence

@@ -1,4 +1,4 @@
-"""Fills a step from the running slots: streams first, then as much prompt or draft as the cost curve allows."""
+"""Fills a step from the running slots: replies first, then as much prompt or draft as the cost curve allows."""
 
 from dataclasses import replace
 
@@ -13,14 +13,16 @@ from slotwise.slots.slot import Slot
 from slotwise.slots.step import Span
 
 DEFAULT_PAUSE = 0.1
-_LEAST_CHUNK = 32  # tokens of prompt in a step, unless a flag sets the pause: fewer wait for the weights to be read
+_LEAST_CHUNK = 32  # prompt tokens in a step, unless a flag sets the pause: a smaller chunk takes nearly as long
 STRIDE = 0.1  # seconds of decoding between two returns to the loop
 _MOST_REPEATS = 11
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
 _FORCED_RUN = 32  # a reply with more than this pending is being recomputed, and counts as a prompt
 
+Batch = list[tuple[Slot, Span]]
 
-def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int] | None = None) -> Shape:
+
+def shape_of(chosen: Batch, drafted: list[int] | None = None) -> Shape:
     rows = outputs = 0
     attention = 0.0
     for (slot, span), extra in zip(chosen, drafted or [0] * len(chosen), strict=True):
@@ -31,7 +33,7 @@ def shape_of(chosen: list[tuple[Slot, Span]], drafted: list[int] | None = None) 
     return Shape(rows, attention, outputs)
 
 
-def _streams(slot: Slot) -> bool:
+def _is_decoding(slot: Slot) -> bool:
     return slot.job.prefilled and slot.pending <= _FORCED_RUN
 
 
@@ -47,55 +49,64 @@ class Batcher:
         self._pause = policy.stream_pause
         self._curve = curve
 
-    def fill(self, running: list[Slot]) -> list[tuple[Slot, Span]]:
-        """Shortest first, so streams and short prompts never wait behind a long one."""
+    def fill(self, running: list[Slot]) -> Batch:
+        """The next step's spans, with their KV cells reserved."""
         self._choose_adapters(running)
+        chosen, spare_rows, spare_outputs = self._take_pending(running)
+        spare_cells = self._pool.room - sum(slot.pending for slot in running)
+        self._add_openings(chosen, min(spare_rows, spare_cells))
+        if chosen and all(map(_is_decoding, running)):
+            shape = shape_of(chosen)
+            self._add_drafts(chosen, shape, min(spare_rows, spare_outputs, spare_cells))
+            self._add_repeats(chosen, shape, spare_cells // len(chosen))
+        self._reserve_cells(chosen)
+        return chosen
+
+    def _take_pending(self, running: list[Slot]) -> tuple[Batch, int, int]:
+        """Shortest first, so that nothing waits behind a long prompt. Also returns the rows and outputs left over."""
         budget, outputs = self._budget(running), self.limits.outputs
-        chosen: list[tuple[Slot, Span]] = []
-        paced, answers = any(map(_streams, running)), False
+        chosen: Batch = []
+        paced, answers = any(map(_is_decoding, running)), False
         for slot in sorted(running, key=self._turn):
-            delays = answers and not paced and slot.pending > budget  # a first token would wait for a full-size chunk
+            # A prompt that ends in this step would wait for its first token behind a full-size chunk of this one.
+            delays = answers and not paced and slot.pending > budget
             fits = budget > 0 and slot.job.adapters == self.adapters and not delays
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
-            slot.passed_over += 1
+            slot.passed_over = 0 if span else slot.passed_over + 1
             if span:
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
                 outputs -= 0 if span.embed else len(span.queries)
                 answers |= span.sampler is not None
                 chosen.append((slot, span))
-        spare_cells = self._pool.room - sum(slot.pending for slot in running)
-        self._add_openings(chosen, min(budget, spare_cells))
-        if chosen and all(_streams(slot) for slot in running):
-            shape = shape_of(chosen)
-            spare = min(budget, outputs, spare_cells)
-            if self.draft_types:
-                self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare)
-            if not any(span.extra_cells for _, span in chosen):
-                self._add_repeats(chosen, shape, spare_cells // len(chosen))
+        return chosen, budget, outputs
+
+    def _add_drafts(self, chosen: Batch, shape: Shape, spare_rows: int) -> None:
+        if self.draft_types:
+            self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare_rows)
+
+    def _reserve_cells(self, chosen: Batch) -> None:
         for slot, span in chosen:
-            slot.passed_over = 0
             self._pool.grow(slot.sequence, len(span.content) + span.extra_cells)
-        return chosen
 
     @staticmethod
     def _turn(slot: Slot) -> tuple[bool, int, int]:
         # A slot counts as half as long for each step that passed it over, so that none starves.
         weight = slot.pending >> slot.passed_over
-        return not _streams(slot) and weight > 0, weight, -slot.passed_over
+        return not _is_decoding(slot) and weight > 0, weight, -slot.passed_over
 
     def _budget(self, running: list[Slot]) -> int:
         """Rows in this step. With no one streaming, prompts run at full size."""
-        prompts = [slot for slot in running if not _streams(slot)]
-        streaming = sum(slot.pending for slot in running if _streams(slot))
-        if not prompts or not streaming:
+        prompts = [slot for slot in running if not _is_decoding(slot)]
+        decoding = sum(slot.pending for slot in running if _is_decoding(slot))
+        if not prompts or not decoding:
             return self.limits.batch
         rows = np.arange(1, self.limits.batch + 1)
         context = max(len(slot.sequence.cache) for slot in prompts)
         seconds = self._curve.predict(rows, rows * (context + rows / 2), np.full(len(rows), len(running)))
         fitting = int(rows[seconds <= (self._pause or DEFAULT_PAUSE)].max(initial=0))
-        return min(self.limits.batch, max(fitting, streaming + (1 if self._pause else _LEAST_CHUNK)))
+        return min(self.limits.batch, max(fitting, decoding + (1 if self._pause else _LEAST_CHUNK)))
 
-    def _add_openings(self, chosen: list[tuple[Slot, Span]], spare_rows: int) -> None:
+    def _add_openings(self, chosen: Batch, spare_rows: int) -> None:
         """Text that a reply must start with needs no step of its own."""
         for slot, span in chosen:
             job = slot.job
@@ -106,9 +117,9 @@ class Batcher:
                 span.opening = job.goal.opening
                 spare_rows -= len(span.opening)
 
-    def _add_repeats(self, chosen: list[tuple[Slot, Span]], shape: Shape, spare_cells: int) -> None:
+    def _add_repeats(self, chosen: Batch, shape: Shape, spare_cells: int) -> None:
         """Let quick steps run several at a time, for no longer than a reader would notice."""
-        if any(len(span.content) > 1 or not span.sampler for _, span in chosen):
+        if any(len(span.content) > 1 or span.extra_cells or not span.sampler for _, span in chosen):
             return
         decodes = round(min(STRIDE, self._pause or STRIDE) / self._curve.seconds(shape))
         room = min(slot.job.room_ahead for slot, _ in chosen)

@@ -1,7 +1,6 @@
 """A request in flight: its tokens so far, and the events that its progress causes."""
 
 import time
-from collections.abc import Hashable
 from dataclasses import replace
 from itertools import count
 
@@ -16,14 +15,14 @@ from slotwise.slots.request import (
     Progress,
     Request,
     SampledToken,
+    Scope,
     Usage,
 )
 from slotwise.slots.stats import Stats
+from slotwise.slots.status import TRANSITIONS, Status
 from slotwise.slots.step import Span, SpanResult
 from slotwise.slots.stops import Indentation, ReplyText
 from slotwise.slots.submission import Submission
-
-Scope = tuple[Hashable, tuple[float, ...]]  # a request's own scope, and its adapters
 
 _HEAD_START = 60.0  # the most seconds of waiting that a priority is worth, so that no one starves
 _ids = count()
@@ -48,8 +47,8 @@ class Job:
         self.tokens = request.prompt.copy()  # the prompt and then the reply, less what shifts removed
         self.checkpoints = set(request.checkpoints)
         self.usage = Usage(len(request.prompt))
-        self.prefilled = False
-        self.finished = False
+        self.status = Status.QUEUED
+        self.prefilled = False  # its prompt has been computed once; this outlasts a preemption
         self.started_at: float | None = None
         self.submitted_at = time.perf_counter()
         self.rank = self.submitted_at + _HEAD_START * request.priority / (abs(request.priority) + 4)
@@ -62,9 +61,17 @@ class Job:
         self._text = ReplyText(self.goal.stop if self.goal else ())
         self._indentation = Indentation(self.goal.min_indent if self.goal else 0)
 
+    def move_to(self, status: Status) -> None:
+        assert status is self.status or status in TRANSITIONS[self.status], (self.status, status)
+        self.status = status
+
+    @property
+    def finished(self) -> bool:
+        return self.status is Status.FINISHED
+
     @property
     def over(self) -> bool:
-        return self.finished or self.submission.closed
+        return self.status is Status.FINISHED or self.status is Status.CANCELLED
 
     @property
     def reusable(self) -> int:
@@ -112,7 +119,7 @@ class Job:
             self.submission.push(Progress(self._index, usage, computed))
 
     def advance(self, samples: list[SampledToken]) -> None:
-        """Every token so far has been computed, and `picks` follow them."""
+        """Every token so far has been computed, and `samples` follow them."""
         self._clock(time.perf_counter(), len(samples))
         if not self.prefilled:
             self.prefilled = True
@@ -169,5 +176,5 @@ class Job:
         return None
 
     def _finish(self, reason: FinishReason) -> None:
-        self.finished = True
+        self.move_to(Status.FINISHED)
         self.submission.push(Finished(self._index, reason, self.usage, self._text.stop_string or ""))

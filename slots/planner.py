@@ -9,6 +9,7 @@ from slotwise.slots.policy import Policy
 from slotwise.slots.request import ContextShift
 from slotwise.slots.slot import Slot
 from slotwise.slots.stats import Stats
+from slotwise.slots.status import Status
 
 WORTH_WAITING = 4  # fewer shared tokens than this cost less than the extra step
 HEADROOM = 32  # cells left to each running request when another starts, so that preemption is rare
@@ -38,10 +39,18 @@ class Planner:
         if not self._policy.continuous and any(slot.job.prefilled for slot in running):
             return running
         for slot in slots:
-            while not slot.running and not self._try_start(slot, running):
+            if slot.running or slot.awaits_prefix:
+                continue
+            slot.job.move_to(Status.ASSIGNED)
+            while (status := self._find_prefix(slot, running)) is Status.ASSIGNED:
                 if not any(slot.job.outranks(other.job) for other in running):
                     return running  # no one overtakes a request that is waiting for cells
                 self._preempt_last(running)
+            slot.job.move_to(status)
+            if status is Status.RUNNING:
+                self._count_hits(slot)
+                slot.job.start(len(slot.sequence.cache))
+                running.append(slot)
         return running
 
     def _preempt_last(self, running: list[Slot]) -> None:
@@ -53,7 +62,8 @@ class Planner:
     def suspend(self, slot: Slot) -> None:
         """Its cells become idle cache, and it resumes from whatever is left of them."""
         self.pool.vacate(slot.sequence, 0 if self._policy.deterministic else None)
-        slot.running = slot.looked_in_store = False
+        slot.job.move_to(Status.ASSIGNED)
+        slot.looked_in_store = False
         slot.job.encoded = None
 
     def release(self, slot: Slot) -> None:
@@ -63,7 +73,6 @@ class Planner:
                 sequence, len(sequence.cache)
             )  # shifted cells are no exact prefix, but --cache-reuse can use them
         self.pool.vacate(sequence, slot.job.request.keep)
-        slot.running = False
 
     def _shift(self, slot: Slot, shift: ContextShift) -> None:
         tokens, window = slot.job.tokens, self.limits.window
@@ -78,33 +87,30 @@ class Planner:
         slot.job.usage.shifts += 1
         self._stats.shifts += 1
 
-    def _try_start(self, slot: Slot, running: list[Slot]) -> bool:
-        """Start the job from the longest prefix there is, or wait for a longer one. False if there is no room."""
-        if slot.awaits_prefix:
-            return True
+    def _find_prefix(self, slot: Slot, running: list[Slot]) -> Status:
+        """Give the slot the longest cached prefix, unless a longer one is worth waiting for.
+
+        Returns the job's next status, which is ASSIGNED if the pool has no room for it.
+        """
         job = slot.job
         source, cached = self.pool.longest_prefix(job.tokens, job.scope, job.reusable)
         slot.leader = self._find_leader(slot, running, cached)
         if slot.leader:
-            return True
+            return Status.FOLLOWING
         spare = self.pool.room - (len(job.tokens) - cached) - sum(other.pending for other in running)
         spare -= HEADROOM * sum(other.job.goal is not None for other in running)
         if source:
             spare -= self.pool.ledger.count_unpinned(source.cells[:cached])
         if spare < 0:
-            return False
+            return Status.ASSIGNED
         if self._wants_stored_prefix(slot, cached, spare):
-            return True
+            return Status.FETCHING
         slot.sequence.scope = job.scope
         if source:
             self.pool.fork(source, slot.sequence, cached)
         if self._least_run(slot) and spare >= cached:  # a splice copies the prefix
             self._splice(slot)
-        self._count_hits(slot)
-        slot.running = True
-        job.start(len(slot.sequence.cache))
-        running.append(slot)
-        return True
+        return Status.RUNNING
 
     def _find_leader(self, slot: Slot, running: list[Slot], cached: int) -> tuple[Slot, int] | None:
         """The running slot that is about to compute the most of this job's prefix."""

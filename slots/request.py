@@ -11,6 +11,8 @@ from slotwise.slots.sampling import Sampling
 from slotwise.slots.tokens import TokenCache
 
 Floats = NDArray[np.float32]
+Scope = tuple[Hashable, tuple[float, ...]]  # a request's own scope, and its adapters: what a prefix is cached under
+PUBLIC: Hashable = "public"  # the scope of the operator's system prompt: anyone may use it, and it is evicted last
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,28 +1,30 @@
-"""The loop: admit, plan, run, commit. The event loop owns all slot state; one thread owns the engine."""
+"""The loop, and the only way in to the slots. The event loop owns all slot state; one thread owns the engine."""
 
 import asyncio
 import contextlib
 import logging
 import threading
 import time
-from bisect import insort
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from slotwise.slots.admission import Line, Overloaded, Stopped, check
-from slotwise.slots.batcher import Batcher, shape_of
+from slotwise.slots.admission import Admission, check
+from slotwise.slots.batcher import Batch, Batcher, shape_of
 from slotwise.slots.cache.pool import Pool
 from slotwise.slots.cache.store import Store
 from slotwise.slots.cost import CostCurve
+from slotwise.slots.errors import Overloaded, Stopped
+from slotwise.slots.info import PoolInfo, SlotInfo
 from slotwise.slots.job import Job
 from slotwise.slots.planner import Planner
 from slotwise.slots.policy import Policy
-from slotwise.slots.request import Request
-from slotwise.slots.slot import KvSequence, Slot
+from slotwise.slots.request import Request, Scope
 from slotwise.slots.stats import Stats
-from slotwise.slots.step import Backend, Span, StepError, StepPlan, StepResult
+from slotwise.slots.status import Status
+from slotwise.slots.step import Backend, State, StepError, StepPlan, StepResult
 from slotwise.slots.submission import Submission, usages
+from slotwise.slots.tokens import TokenCache
 from slotwise.slots.transfers import Transfers
 
 log = logging.getLogger("slotwise")
@@ -39,33 +41,31 @@ class Scheduler:
     ) -> None:
         self.limits = backend.limits
         self.adapters: tuple[float, ...] = ()  # for requests that name none
-        self.slots: list[Slot] = []  # the occupied ones, best rank first
-        self.latest: dict[int, Job] = {}  # the job that each generating slot has, or had last
         self.stats = Stats()
-        self.store = store or Store()
         self.curve = curve or CostCurve()
-        self.pool = Pool(self.limits, self.store)
-        self.batcher = Batcher(self.pool, policy, self.curve)
-        self._wake = asyncio.Event()
-        self.transfers = Transfers(self.pool, backend, self._alert)
-        self._planner = Planner(self.pool, policy, self.stats)
         self._backend = backend
         self._policy = policy
-        # Scoring has lanes of its own, so that it neither waits for a slot nor takes one.
-        self._lines = (Line(self.pool.working[: self.limits.slots]), Line(self.pool.working[self.limits.slots :]))
-        self._stalled: list[Job] = []  # their readers are behind
-        self._streams: set[Submission] = set()
-        self._plan = StepPlan([], [])  # the latest
+        self._store = store or Store()
+        self._pool = Pool(self.limits, self._store)
+        self._planner = Planner(self._pool, policy, self.stats)
+        self._batcher = Batcher(self._pool, policy, self.curve)
+        self._admission = Admission(self._pool, self._planner, self._batcher.drafter, self.stats)
+        self._transfers = Transfers(self._pool, backend, self._alert)
+        self._slots, self._latest = self._admission.slots, self._admission.latest
+        self.draft_types = self._batcher.draft_types
+        self._jobs: dict[Submission, list[Job]] = {}  # of each submission that is not over
+        self._wake = asyncio.Event()
+        self._interrupt = threading.Event()
         self._failure: Exception | None = None
-        self._expected = 0
+        self._expected = 0  # requests that are being prepared
         self._worked_at = 0.0
 
     @property
     def queued(self) -> int:
-        return sum(len(line.jobs) for line in self._lines)
+        return self._admission.queued
 
     def submit(self, requests: Sequence[Request]) -> Submission:
-        """Queue the requests, or raise before queuing any. Read the stream inside a `with` block."""
+        """Queue the requests, or raise before queuing any. Read the submission inside a `with` block."""
         if self._failure:
             raise self._failure
         if not self.limits.caches:
@@ -74,22 +74,22 @@ class Scheduler:
             requests = [replace(request, reuse_cache=False, keep=0, checkpoints=()) for request in requests]
         for request in requests:
             check(request, self.limits)
-        if len(self._streams) >= self.limits.slots + self._policy.max_queue:
-            raise Overloaded(f"the queue is full, with {len(self._streams)} requests running or waiting")
-        submission = Submission(len(requests), self._on_stream_change)
-        if requests:
-            self._streams.add(submission)
+        if len(self._jobs) >= self.limits.slots + self._policy.max_queue:
+            raise Overloaded(f"the queue is full, with {len(self._jobs)} requests running or waiting")
+        submission = Submission(len(requests), self._on_change)
         for index, request in enumerate(requests):
             job = Job(request, index, submission, self.limits.window, self.adapters, self.stats)
-            self._line_for(job).join(job)
-            if (collected := usages.get()) is not None:
-                collected.append(job.usage)
+            self._jobs.setdefault(submission, []).append(job)
+            submission.usages.append(job.usage)
+            self._admission.enqueue(job)
+        if (collected := usages.get()) is not None:
+            collected += submission.usages
         self._alert()
         return submission
 
     @contextlib.contextmanager
     def expecting(self) -> Iterator[None]:
-        """Around the preparation of a request. Those that arrive together then start together, and stay in step."""
+        """Wraps the preparing of a request. An idle engine waits a moment for it, so that a burst starts together."""
         self._expected += 1
         try:
             yield
@@ -102,42 +102,60 @@ class Scheduler:
             async for _ in submission:
                 pass
 
+    def slot_info(self, id: int) -> SlotInfo | None:
+        """None if the slot has had no request yet."""
+        if (job := self._latest.get(id)) is None:
+            return None
+        assert job.goal
+        info = SlotInfo(job.id, False, job.scope, job.goal, job.usage, job.tokens, len(job.tokens), job.tokens.pos_next)
+        if slot := next((slot for slot in self._slots if slot.job is job and slot.sequence.id == id), None):
+            cache, shared = slot.sequence.cache, self._pool.ledger.count_shared(slot.sequence.cells)
+            return replace(info, busy=True, length=len(cache), pos_next=cache.pos_next, shared=shared)
+        return info
+
+    def pool_info(self) -> PoolInfo:
+        ledger, scoring = self._pool.ledger, sum(slot.job.goal is None for slot in self._slots)
+        return PoolInfo(
+            cells=ledger.size,
+            free=ledger.free,
+            pinned=ledger.pinned,
+            idle_sequences=len(self._pool.idle),
+            stored_bytes=self._store.sizes(),
+            generating=len(self._slots) - scoring,
+            scoring=scoring,
+            queued=self.queued,
+        )
+
+    async def export_prefix(self, tokens: TokenCache, scope: Scope) -> State | None:
+        """The engine's state for these tokens, or None if the pool does not hold them all."""
+        sequence, length = self._pool.longest_prefix(tokens, scope, len(tokens))
+        return await self._transfers.export(sequence, length) if sequence and length == len(tokens) else None
+
+    async def import_prefix(self, tokens: TokenCache, scope: Scope, state: State) -> bool:
+        """Put an exported state in the cache. False if there is no room, or the engine refuses it."""
+        return bool(await self._transfers.restore(tokens, scope, state))
+
+    def erase_prefix(self, tokens: TokenCache, scope: Scope) -> None:
+        """Forget every cached sequence that these tokens begin with, in the pool, in RAM and on disk."""
+        self._pool.erase(tokens, scope)
+
     async def drain(self) -> None:
         """Fail whatever is still running, and write the cache to disk. The loop must be running."""
         self._stop("the server is shutting down")
-        while self.slots:  # noqa: ASYNC110 (they go within a step)
+        while self._slots:  # noqa: ASYNC110 (they go within a step)
             await asyncio.sleep(0.01)
-        await self.transfers.save_all()
-
-    def _stop(self, reason: str) -> None:
-        self._failure = Stopped(reason)
-        for submission in list(self._streams):
-            submission.fail(self._failure)
-
-    def _alert(self) -> None:
-        self._plan.interrupted = True
-        self._wake.set()
-
-    def _on_stream_change(self, submission: Submission) -> None:
-        if submission.closed or not submission.unfinished:
-            self._streams.discard(submission)
-        if submission.closed and submission.unfinished:
-            for line in self._lines:
-                line.drop_cancelled()
-        self._alert()
+        await self._transfers.save_all()
 
     async def run(self) -> None:
         """Serve until cancelled."""
-        with ThreadPoolExecutor(1, "engine") as engine, self.transfers:
+        with ThreadPoolExecutor(1, "engine") as engine, self._transfers:
             try:
                 while True:
-                    self._wake.clear()
                     started = time.perf_counter()
-                    self._admit()
-                    chosen = self.batcher.fill(self._planner.choose_running(self.slots))
-                    self.transfers.start_for(self.slots)
-                    if chosen or self.pool.operations:
-                        await self._step(engine, chosen)
+                    chosen, plan = self._schedule()
+                    if plan.spans or plan.operations:
+                        result = await self._run_step(engine, plan)
+                        self._update(chosen, plan, result)
                         self.stats.step_seconds += time.perf_counter() - started
                     else:
                         await self._rest()
@@ -145,25 +163,37 @@ class Scheduler:
             finally:
                 self._stop("the engine has stopped")
 
-    async def _step(self, engine: ThreadPoolExecutor, chosen: list[tuple[Slot, Span]]) -> None:
-        self._plan = plan = StepPlan(self.pool.operations, [span for _, span in chosen], self.batcher.adapters)
-        self.pool.operations = []
+    def _schedule(self) -> tuple[Batch, StepPlan]:
+        self._wake.clear()
+        self._interrupt.clear()
+        self._admission.assign_slots()
+        running = self._planner.choose_running(self._slots)
+        chosen = self._batcher.fill(running)
+        self._transfers.start_for(self._slots)
+        operations, self._pool.operations = self._pool.operations, []
+        return chosen, StepPlan(operations, [span for _, span in chosen], self._batcher.adapters, self._interrupt)
+
+    async def _run_step(self, engine: ThreadPoolExecutor, plan: StepPlan) -> StepResult | StepError:
         try:
-            result = await self._start(engine, plan)
+            return await self._send_to_engine(engine, plan)
         except StepError as error:
-            log.error("a step failed, and with it %d requests: %s", len(chosen), error)
+            return error
+
+    def _update(self, chosen: Batch, plan: StepPlan, result: StepResult | StepError) -> None:
+        if isinstance(result, StepError):
+            log.error("a step failed, and with it %d requests: %s", len(chosen), result)
             self.stats.failed_steps += 1
             for slot, _ in chosen:
-                self.pool.truncate(slot.sequence, 0)
-                slot.job.submission.fail(error)
+                self._pool.truncate(slot.sequence, 0)
+                slot.job.submission.fail(result)
         else:
             self._measure(chosen, result)
             self._commit(chosen, result)
-        self.transfers.settle(plan.operations)
+        self._transfers.settle(plan.operations, result.transferred)
         if chosen:
             self._worked_at = time.perf_counter()
 
-    def _start(self, engine: ThreadPoolExecutor, plan: StepPlan) -> asyncio.Future[StepResult]:
+    def _send_to_engine(self, engine: ThreadPoolExecutor, plan: StepPlan) -> asyncio.Future[StepResult]:
         """Return only once the engine thread has the GIL, or it would wait for every stream's writer."""
         taken = threading.Lock()
         taken.acquire()
@@ -177,90 +207,71 @@ class Scheduler:
         return result
 
     async def _rest(self) -> None:
-        if not (self._policy.archive_when_idle and self.transfers.worth_archiving()):
+        if not (self._policy.archive_when_idle and self._transfers.worth_archiving()):
             await self._wake.wait()
             return
-        writing = self.store.writing  # one copy at a time bounds the memory that they take
+        writing = self._store.writing  # one copy at a time bounds the memory that they take
         until_quiet = self._worked_at + QUIET_SECONDS - time.perf_counter()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(max(until_quiet, _WRITING_TICK if writing else 0)):
                 await self._wake.wait()
         if not (writing or self._wake.is_set()):
-            self.transfers.archive_one()
+            self._transfers.archive_one()
 
     async def _gather(self) -> None:
         deadline = time.perf_counter() + GATHER_SECONDS
-        while self._expected and 0 < self.queued < self.limits.slots and time.perf_counter() < deadline:
+        while self._expected and 0 < self._admission.queued < self.limits.slots and time.perf_counter() < deadline:
             await asyncio.sleep(_GATHER_TICK)
             if not self._expected:
                 await asyncio.sleep(0)  # a request is submitted a turn after it is prepared
 
-    def _admit(self) -> None:
-        for slot in [slot for slot in self.slots if slot.job.over or slot.job.submission.stalled]:
-            self._unseat(slot)
-            if not slot.job.over:
-                self._stalled.append(slot.job)
-        for job in [job for job in self._stalled if job.over or not job.submission.stalled]:
-            self._stalled.remove(job)
-            self._line_for(job).join(job)
-        for line in self._lines:
-            line.admit(self._seat)
-        generating = self._lines[0]
-        while (waiting := generating.first) and (last := self._outranked_by(waiting)):
-            self._unseat(last)
-            generating.join(last.job)
-            generating.admit(self._seat)
-            self.stats.preemptions += 1
-
-    def _outranked_by(self, job: Job) -> Slot | None:
-        rivals = (
-            slot for slot in reversed(self.slots) if slot.job.goal and job.request.slot in (None, slot.sequence.id)
-        )
-        return next((slot for slot in rivals if job.outranks(slot.job)), None)
-
-    def _line_for(self, job: Job) -> Line:
-        return self._lines[job.goal is None]
-
-    def _seat(self, job: Job, sequence: KvSequence) -> None:
-        insort(self.slots, Slot(sequence, job), key=lambda slot: slot.job.rank)
-        if job.goal:
-            job.usage.slot = sequence.id
-            self.latest[sequence.id] = job
-
-    def _unseat(self, slot: Slot) -> None:
-        if slot.job.over:
-            self._planner.release(slot)
-        else:
-            self._planner.suspend(slot)
-        self.batcher.drafter.finish(slot.job)
-        self.slots.remove(slot)
-        self._line_for(slot.job).vacant[slot.sequence.id] = slot.sequence
-
-    def _measure(self, chosen: list[tuple[Slot, Span]], result: StepResult) -> None:
+    def _measure(self, chosen: Batch, result: StepResult) -> None:
         if chosen and not any(span.content.media for _, span in chosen):
             self.curve.observe(
                 shape_of(chosen, [span.drafted for span in result.spans]), result.seconds / result.decodes
             )
         if result.seconds_a_drafted_token:
-            self.batcher.drafter.learn_model_cost(result.seconds_a_drafted_token)
+            self._batcher.drafter.learn_model_cost(result.seconds_a_drafted_token)
         self.stats.engine_seconds += result.seconds
         self.stats.steps += bool(chosen) * result.decodes
         self.stats.spans += len(chosen) * result.decodes
 
-    def _commit(self, chosen: list[tuple[Slot, Span]], results: StepResult) -> None:
+    def _commit(self, chosen: Batch, results: StepResult) -> None:
         for (slot, span), result in zip(chosen, results.spans, strict=True):
             job, cache = slot.job, slot.sequence.cache
             cache.extend(span.content)
             if not self.limits.rewinds and len(cache) in job.checkpoints:
-                self.pool.remember(slot.sequence)
+                self._pool.remember(slot.sequence)
             job.record(span, result, len(cache))
             caught_up = slot.pending == 0
             if span.extra_cells:
                 cache.tokens.extend(sample.token for sample in result.samples[: result.accepted])
-                self.pool.truncate(slot.sequence, len(cache))
+                self._pool.truncate(slot.sequence, len(cache))
             self.stats.longest_sequence = max(self.stats.longest_sequence, len(cache))
             if result.error:
                 job.submission.fail(result.error)
-            elif caught_up:
-                self.batcher.drafter.learn(job, span, result)
+            elif caught_up and not job.over:
+                self._batcher.drafter.learn(job, span, result)
                 job.advance(result.samples)
+
+    def _on_change(self, submission: Submission) -> None:
+        """A submission has finished or been closed, or its reader has caught up."""
+        for job in self._jobs.get(submission, ()):
+            if submission.closed and not job.over:
+                job.move_to(Status.CANCELLED)
+            elif job.status is Status.PAUSED:
+                self._admission.enqueue(job)
+        if submission.closed or not submission.unfinished:
+            self._jobs.pop(submission, None)
+        if submission.closed:
+            self._admission.drop_cancelled()
+        self._alert()
+
+    def _stop(self, reason: str) -> None:
+        self._failure = Stopped(reason)
+        for submission in list(self._jobs):
+            submission.fail(self._failure)
+
+    def _alert(self) -> None:
+        self._interrupt.set()
+        self._wake.set()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from array import array
 from dataclasses import dataclass, field
 
-from slotwise.slots.job import Job, Scope
+from slotwise.slots.job import Job
+from slotwise.slots.request import Scope
+from slotwise.slots.status import Status
 from slotwise.slots.tokens import Media, TokenCache
-
-__all__ = ["KvSequence", "Scope", "Slot"]
 
 
 @dataclass(slots=True, eq=False)
@@ -18,7 +18,7 @@ class KvSequence:
     cells: array[int] = field(default_factory=lambda: array("i"))  # the ledger's name for each cell
     scope: Scope = (None, ())
     shifted_at: int | None = None
-    archived: bool = False  # the tiers have been offered it
+    archived: bool = False  # it has been offered to the RAM and disk caches
 
     @property
     def exact(self) -> int:
@@ -32,19 +32,23 @@ class Slot:
 
     sequence: KvSequence
     job: Job
-    running: bool = False  # until then it holds no cells: it is new, waiting or preempted
-    leader: tuple[Slot, int] | None = None  # who is computing this job's prefix, and its length
+    leader: tuple[Slot, int] | None = None  # while FOLLOWING: who computes the shared prefix, and its length
+    fetching: object = None  # while FETCHING: the stored prefix, until it has reached the pool
+    looked_in_store: bool = False  # RAM and disk are searched once for each start
+    fetched: tuple[str, int] | None = None  # for the hit counts: "ram" or "disk", and the tokens that the pool had
     passed_over: int = 0  # steps in a row that had no room for it
-    looked_in_store: bool = False
-    fetching: object = None  # the stored prefix that is on its way into the pool
-    fetched: tuple[str, int] | None = None  # its tier, and how much the pool had without it
+
+    @property
+    def running(self) -> bool:
+        return self.job.status is Status.RUNNING
 
     @property
     def awaits_prefix(self) -> bool:
-        if self.leader:
+        """Whether the prefix that it follows or fetches is still on its way."""
+        if self.job.status is Status.FOLLOWING and self.leader:
             leader, length = self.leader
             return leader.running and len(leader.sequence.cache) < length <= len(leader.job.tokens)
-        return self.fetching is not None
+        return self.job.status is Status.FETCHING and self.fetching is not None
 
     @property
     def pending(self) -> int:

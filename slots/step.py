@@ -1,5 +1,6 @@
 """The plain data that passes between the event loop and the engine thread."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -43,26 +44,32 @@ class Shift:
     end: int
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class Export:
-    """Copy out the cells before position `end`. The engine fills in `state`."""
+    """Copy out the cells before position `end`."""
 
     sequence: int
     end: int
-    state: State = b""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class Import:
-    """Fill an empty sequence, up to position `end`, from an export. The engine says whether it could."""
+    """Fill an empty sequence, up to position `end`, from an export."""
 
     sequence: int
     state: State
     end: int
-    loaded: bool = False
 
 
 Operation = Fork | Truncate | Unshare | Shift | Export | Import
+
+
+@dataclass(slots=True)
+class Transferred:
+    """The exports and imports of a step that succeeded."""
+
+    exports: dict[Export, State] = field(default_factory=dict)
+    imports: set[Import] = field(default_factory=set)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,12 +106,18 @@ class Span:
         return len(self.opening) + len(self.draft) + self.repeats
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class StepPlan:
+    """Once it is made, neither thread changes it or its spans. The engine answers with a StepResult."""
+
     operations: list[Operation]
     spans: list[Span]
     adapters: tuple[float, ...] = ()
-    interrupted: bool = False  # set by the loop when someone arrives or leaves, to end the repeats
+    interrupt: threading.Event | None = None  # the loop sets it when someone arrives or leaves, to end the repeats
+
+    @property
+    def interrupted(self) -> bool:
+        return self.interrupt is not None and self.interrupt.is_set()
 
 
 @dataclass(slots=True)
@@ -122,10 +135,15 @@ class StepResult:
     seconds: float = 0.0  # spent in the model, for all the decodes
     seconds_a_drafted_token: float = 0.0
     decodes: int = 1
+    transferred: Transferred = field(default_factory=Transferred)
 
 
 class StepError(Exception):
     """The engine refused or failed a step. The sequences of its spans are in an unknown state."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        self.transferred = Transferred()  # the step's operations came before the failure, and still hold
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The reader's end of a submission."""
+"""Requests that were submitted together, as the one who submitted them sees them."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from slotwise.slots.request import Event, Finished, Usage
 
 BACKLOG = 256  # unread steps at which a submission stops being computed
 
-# A caller that sets this to a list finds in it the usage of every request that its task submits.
 usages: ContextVar[list[Usage] | None] = ContextVar("usages", default=None)
 
 
@@ -22,6 +21,7 @@ class Submission:
     def __init__(self, requests: int, notify: Callable[["Submission"], None]) -> None:
         self.closed = False
         self.unfinished = requests
+        self.usages: list[Usage] = []  # one for each request, kept up to date as it runs
         self._notify = notify
         self._events: list[Event] = []
         self._backlog = 0
@@ -71,7 +71,8 @@ class Submission:
                 raise StopAsyncIteration
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
-        if self.stalled:
-            self._notify(self)
+        was_stalled = self.stalled
         events, self._events, self._backlog = self._events, [], 0
+        if was_stalled:
+            self._notify(self)
         return events

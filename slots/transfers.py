@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from slotwise.slots.cache.pool import Pool
 from slotwise.slots.cache.snapshot import Snapshot
-from slotwise.slots.slot import KvSequence, Scope, Slot
-from slotwise.slots.step import Backend, Export, Import, Operation, State
+from slotwise.slots.request import Scope
+from slotwise.slots.slot import KvSequence, Slot
+from slotwise.slots.step import Backend, Export, Import, Operation, State, Transferred
 from slotwise.slots.tokens import Media, TokenCache
 
 _CROWDED = 0.25  # with less than this share of the pool free, evictions are near
@@ -22,7 +23,7 @@ class Transfers:
         self._wake = wake
         self._encoder = ThreadPoolExecutor(1, "encoder")
         self._tasks: dict[object, asyncio.Task[None]] = {}  # by the slot or entry that each is for
-        self._awaited: dict[Export | Import, asyncio.Event] = {}
+        self._awaited: dict[Export | Import, asyncio.Future[Transferred]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -74,25 +75,25 @@ class Transfers:
         arrival = self._pool.adopt(tokens, scope, state)
         if arrival is None:
             return None
-        await self._applied(arrival)
-        return arrival.loaded
+        return arrival in (await self._applied(arrival)).imports
 
     async def export(self, sequence: KvSequence, length: int) -> State:
         """The engine's state for the first `length` cells of a sequence."""
         self._pool.operations.append(export := Export(sequence.id, sequence.cache.position(length)))
-        await self._applied(export)
-        return export.state
+        return (await self._applied(export)).exports.get(export, b"")
 
-    async def _applied(self, operation: Export | Import) -> None:
-        self._awaited[operation] = applied = asyncio.Event()
+    async def _applied(self, operation: Export | Import) -> Transferred:
+        """Wait for the step that carries the operation."""
+        self._awaited[operation] = asyncio.get_running_loop().create_future()
         self._wake()
-        await applied.wait()
+        return await self._awaited[operation]
 
-    def settle(self, applied: list[Operation]) -> None:
-        self._pool.settle(applied)
+    def settle(self, applied: list[Operation], transferred: Transferred) -> None:
+        self._pool.settle(applied, transferred)
         for operation in applied if self._awaited else ():
-            if isinstance(operation, Export | Import) and operation in self._awaited:
-                self._awaited.pop(operation).set()
+            waiter = self._awaited.pop(operation, None) if isinstance(operation, Export | Import) else None
+            if waiter and not waiter.cancelled():
+                waiter.set_result(transferred)
 
     def worth_archiving(self) -> bool:
         ledger = self._pool.ledger

@@ -18,6 +18,7 @@ from slotwise.slots.step import (
     SpanResult,
     StepError,
     StepResult,
+    Transferred,
     Truncate,
     Unshare,
     pass_opening,
@@ -58,12 +59,14 @@ class FakeSampler:
     def __init__(self, seed=0, opening=()):
         self.state = seed
         self.opening = opening
+        self.seen = []  # the fingerprint of the context of each free choice
 
     def sample(self, logits):
         self.state += 1
         forced, self.opening = self.opening, ()
         if forced:
             return [SampledToken(token) for token in forced]
+        self.seen.append(int(logits[0]))
         return [SampledToken((int(logits[0]) + self.state) % VOCABULARY)]
 
 
@@ -110,8 +113,9 @@ class FakeBackend:
 
     def run(self, plan):
         self.plans.append(plan)
+        transferred = Transferred()
         for operation in plan.operations:
-            self._apply(operation)
+            self._apply(operation, transferred)
             assert self.used <= self.limits.cells
         self.before_compute(plan)
         assert len({span.sequence for span in plan.spans}) == len(plan.spans)
@@ -122,8 +126,10 @@ class FakeBackend:
         assert self.used <= self.limits.cells, "the pool overflowed"
         if self.fail_next and plan.spans:
             self.fail_next = False
-            raise StepError("the fake engine failed")
-        step = StepResult(results, self.seconds_for(rows))
+            error = StepError("the fake engine failed")
+            error.transferred = transferred
+            raise error
+        step = StepResult(results, self.seconds_for(rows), transferred=transferred)
         if plan.spans:
             repeat(plan, step, lambda tokens: self._again(plan.spans, tokens))
         assert self.used <= self.limits.cells, "the pool overflowed"
@@ -139,7 +145,7 @@ class FakeBackend:
     def encode(self, media):
         return media.digest
 
-    def _apply(self, operation):
+    def _apply(self, operation, transferred):
         match operation:
             case Fork(source, target, end):
                 assert not self.sequences[target], "a copy does not clear its target"
@@ -156,12 +162,12 @@ class FakeBackend:
             case Export(sequence, end):
                 cells = [replace(cell, owners=set()) for cell in self.sequences[sequence] if cell.position < end]
                 assert cells[-1].context is not None
-                operation.state = pickle.dumps(cells)
+                transferred.exports[operation] = pickle.dumps(cells)
             case Import(sequence, state):
                 assert not self.sequences[sequence]
                 if not self.refuses_imports:
                     self.sequences[sequence] = [replace(cell, owners={sequence}) for cell in pickle.loads(state)]
-                    operation.loaded = True
+                    transferred.imports.add(operation)
             case Unshare(sequence):
                 copies = [replace(cell, owners={sequence}) for cell in self.sequences[sequence]]
                 self._remove(sequence, 0, float("inf"))

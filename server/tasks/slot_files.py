@@ -9,8 +9,7 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import upstream_slot_file
 from slotwise.server.tasks.prompts import checked_token, too_long
 from slotwise.slots.cache.snapshot import DamagedFile, Snapshot, read_snapshot, write_snapshot
-from slotwise.slots.job import Job, Scope
-from slotwise.slots.request import Request, Score
+from slotwise.slots.request import Request, Scope, Score
 from slotwise.slots.tokens import TokenCache
 
 _LONGEST_NAME = 255
@@ -35,8 +34,8 @@ class SlotFiles:
         self._folder = Path(runtime.settings.slot_save_path) if runtime.settings.slot_save_path else None
         if self._folder and not self._folder.is_dir():
             raise StartupError(f"--slot-save-path {self._folder}: there is no such folder")
-        # What a restore or an erase left in each slot, which holds until the slot's latest job changes.
-        self._replaced: dict[int, tuple[Job | None, _Content | None]] = {}
+        # What a restore or an erase left in each slot, with the id of its job then. The next job replaces it.
+        self._replaced: dict[int, tuple[int | None, _Content | None]] = {}
 
     async def save(self, slot: int, name: str, owner: str) -> tuple[int, int]:
         """Returns the numbers of tokens and bytes written."""
@@ -44,11 +43,10 @@ class SlotFiles:
         content = await self._content(slot, owner)
         if content is None:
             raise RequestError(f"slot {slot} is empty: there is nothing to save")
-        pool, tokens = self._scheduler.pool, content.tokens
-        if pool.longest_prefix(tokens, content.scope, len(tokens))[1] < len(tokens):
+        tokens = content.tokens
+        if (state := await self._scheduler.export_prefix(tokens, content.scope)) is None:
             await self._compute(content)  # it has been evicted since
-        sequence, length = pool.longest_prefix(tokens, content.scope, len(tokens))
-        state = await self._scheduler.transfers.export(sequence, length) if sequence and length == len(tokens) else b""
+            state = await self._scheduler.export_prefix(tokens, content.scope) or b""
         labels = {"model": self._runtime.fingerprint, "cells": self._runtime.cell_fingerprint}
         snapshot = Snapshot(tokens, labels | {"owner": owner, "salt": content.salt, "adapters": content.adapters})
         try:
@@ -78,20 +76,17 @@ class SlotFiles:
         state = snapshot.state if labels.get("cells") == runtime.cell_fingerprint else None
         adapters = tuple(labels["adapters"]) if state else self._scheduler.adapters
         content = _Content(tokens, owner, labels.get("salt", ""), adapters)
-        if not (state and await self._scheduler.transfers.restore(tokens, content.scope, state)):
+        if not (state and await self._scheduler.import_prefix(tokens, content.scope, state)):
             content = await self._compute(content)
-        self._replaced[slot] = (self._scheduler.latest.get(slot), content)
+        self._replaced[slot] = (self._job_in(slot), content)
         return len(content.tokens), size
 
     async def erase(self, slot: int, owner: str) -> int:
         content = await self._content(slot, owner)
-        self._replaced[slot] = (self._scheduler.latest.get(slot), None)
+        self._replaced[slot] = (self._job_in(slot), None)
         if content is None:
             return 0
-        for sequence in self._scheduler.pool.idle_within(content.scope):
-            if content.tokens.common_prefix(sequence.cache, len(content.tokens)) == len(sequence.cache):
-                self._scheduler.pool.truncate(sequence, 0)
-        self._scheduler.store.erase(content.tokens, content.scope)
+        self._scheduler.erase_prefix(content.tokens, content.scope)
         return len(content.tokens)
 
     def _path(self, name: str) -> Path:
@@ -106,18 +101,23 @@ class SlotFiles:
         if not 0 <= slot < self._runtime.limits.slots:
             raise RequestError(f"there is no slot {slot}; they go from 0 to {self._runtime.limits.slots - 1}")
 
+    def _job_in(self, slot: int) -> int | None:
+        info = self._scheduler.slot_info(slot)
+        return info.job_id if info else None
+
     async def _content(self, slot: int, owner: str) -> _Content | None:
         """What the slot holds once its present request is over."""
         self._check_slot(slot)
-        job = self._scheduler.latest.get(slot)
-        while any(busy.job is job for busy in self._scheduler.slots):  # noqa: ASYNC110
+        info = now = self._scheduler.slot_info(slot)
+        while info and now and now.busy and now.job_id == info.job_id:
             await asyncio.sleep(0.02)
-        if slot in self._replaced and self._replaced[slot][0] is job:
+            now = self._scheduler.slot_info(slot)
+        if slot in self._replaced and self._replaced[slot][0] == (info and info.job_id):
             content = self._replaced[slot][1]
-        elif job and isinstance(job.request.scope, tuple):
-            computed = len(job.tokens) - (job.usage.generated_tokens > 0)  # the last token was only sampled
-            job_owner, salt = job.request.scope
-            content = _Content(job.tokens.slice(0, computed), job_owner, salt, job.adapters)
+        elif info and isinstance(info.scope[0], tuple):
+            computed = len(info.tokens) - (info.usage.generated_tokens > 0)  # the last token was only sampled
+            job_owner, salt = info.scope[0]
+            content = _Content(info.tokens.slice(0, computed), job_owner, salt, info.scope[1])
         else:
             content = None
         if content and content.owner != owner:

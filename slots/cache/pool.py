@@ -1,16 +1,16 @@
 """The sequences of the unified KV pool. Each change is recorded here at once, and queued for the engine."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from slotwise.slots.cache.ledger import Ledger
 from slotwise.slots.cache.match import longest_prefix, overlaps
 from slotwise.slots.cache.store import Store
-from slotwise.slots.slot import KvSequence, Scope
-from slotwise.slots.step import Export, Fork, Import, Limits, Operation, Shift, State, Truncate, Unshare
+from slotwise.slots.request import PUBLIC, Scope
+from slotwise.slots.slot import KvSequence
+from slotwise.slots.step import Export, Fork, Import, Limits, Operation, Shift, State, Transferred, Truncate, Unshare
 from slotwise.slots.tokens import TokenCache
 
 EVICTION_BLOCK = 32  # each removal scans the engine's whole pool, so take a few cells at once
-PUBLIC: Hashable = "public"  # the owner of what the operator wrote: every owner may use it, and it is evicted last
 
 
 class Pool:
@@ -93,6 +93,13 @@ class Pool:
         self.remember(sequence, keep)
         self.truncate(sequence, 0)
 
+    def erase(self, tokens: TokenCache, scope: Scope) -> None:
+        """Drop the idle sequences, and the stored ones, that `tokens` begin with."""
+        for sequence in self.idle_within(scope):
+            if tokens.common_prefix(sequence.cache, len(tokens)) == len(sequence.cache):
+                self.truncate(sequence, 0)
+        self.store.erase(tokens, scope)
+
     def grow(self, sequence: KvSequence, count: int) -> None:
         """Reserve KV cells for a span. Its tokens join the cache only once they are computed."""
         while self.ledger.free < count:
@@ -135,17 +142,17 @@ class Pool:
         self._arriving[arrival] = sequence
         return arrival
 
-    def settle(self, applied: list[Operation]) -> None:
+    def settle(self, applied: list[Operation], transferred: Transferred) -> None:
         """Take in what the engine reported of exports and imports."""
         for operation in applied:
             if isinstance(operation, Export) and operation in self._leaving:
                 tokens, scope = self._leaving.pop(operation)
-                if operation.state:
-                    self.store.add(tokens, scope, operation.state)
+                if state := transferred.exports.get(operation):
+                    self.store.add(tokens, scope, state)
             elif isinstance(operation, Import):
                 sequence = self.idle[operation.sequence] = self._arriving.pop(operation)
                 self.ledger.unpin(sequence.cells)
-                if not operation.loaded:
+                if operation not in transferred.imports:
                     self.truncate(sequence, 0)
 
     def _new_sequence(self, scope: Scope) -> KvSequence | None:

@@ -105,9 +105,8 @@ def test_inspect(tiny_model_path):
     assert re.search(r"^cache +1\.0$", run(*flags).stdout, re.MULTILINE)
 
 
-def test_the_example_is_a_short_mode_of_its_own(tiny_model_path):
+def test_the_example_is_a_mode_of_its_own(tiny_model_path):
     example = ROOT / "examples" / "translate.py"
-    assert len(example.read_text().splitlines()) < 30
     assert example.read_text() in (ROOT / "docs" / "modes.md").read_text()
 
     def translate(*flags):

@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from slotwise.slots.cache.pool import PUBLIC
 from slotwise.slots.policy import Drafting, Policy
-from slotwise.slots.request import Output, Prefilled
+from slotwise.slots.request import PUBLIC, Output, Prefilled
 from slotwise.slots.scheduler import Scheduler
+from slotwise.slots.status import Status
 from tests import fakes
 
 NO_DRAFTS = Policy(Drafting(ngrams=False))
@@ -20,10 +20,21 @@ class Rig:
         self.backend.before_compute = self._check
         self.task = asyncio.create_task(self.scheduler.run())
 
+    def _check_statuses(self):
+        """A job's status says where it is, and whether it holds KV cells."""
+        admission = self.scheduler._admission
+        slots = {slot.job: slot for slot in admission.slots}
+        queued = {*admission._generating.jobs, *admission._scoring.jobs}
+        for job in (job for jobs in self.scheduler._jobs.values() for job in jobs if not job.over):
+            assert (job in queued) == (job.status is Status.QUEUED)
+            assert (job in slots) == (job.status not in (Status.QUEUED, Status.PAUSED))
+            assert (job in slots and len(slots[job].sequence.cells) > 0) <= (job.status is Status.RUNNING)
+
     def _check(self, plan):
+        self._check_statuses()
         if self.backend.refuses_imports:
             return
-        pool = self.scheduler.pool
+        pool = self.scheduler._pool
         known = {sequence.id: sequence for sequence in pool.sequences()}
         for id, cells in self.backend.sequences.items():
             assert self.backend.visible(id) == (fakes.layout(known[id].cache) if id in known else [])

@@ -1,14 +1,14 @@
 """The cost curve, and the chunks and drafts that are sized from it."""
 
 import asyncio
-import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from slotwise.slots.admission import Overloaded
 from slotwise.slots.cost import CostCurve, Shape
+from slotwise.slots.errors import Overloaded
 from slotwise.slots.policy import Drafting, Policy
 from tests.fakes import ScriptedSampler, generation
 
@@ -80,7 +80,7 @@ async def test_quick_steps_run_several_at_a_time_until_someone_arrives(rig, monk
     assert [plan.spans[0].repeats for plan in server.backend.plans if plan.spans] == [0] + [3] * 10
     with server.scheduler.submit([generation([2], 100)]) as stream:
         await anext(stream)
-        before, usage = server.backend.computed, server.scheduler.slots[0].job.usage
+        before, usage = server.backend.computed, server.scheduler._slots[0].job.usage
         server.backend.before_compute = lambda plan: stream.close()
         await server.ticks(20)
     assert (server.backend.computed - before, usage.generated_tokens <= 6) == (1, True)
@@ -101,7 +101,7 @@ async def test_an_idle_scheduler_waits_for_a_request_whichever_turn_its_preparat
 async def test_an_idle_scheduler_does_not_wait_out_a_slow_preparation(rig):
     server = rig(**LARGE)
     with server.scheduler.expecting():
-        reply, _, _ = await asyncio.wait_for(server.finish(generation([1] * 20, 1)), 60)
+        reply, _, _ = await server.finish(generation([1] * 20, 1))
     assert len(reply) == 1
 
 
@@ -154,7 +154,7 @@ async def test_drafts_stop_when_rows_are_too_dear(rig):
 @pytest.mark.parametrize(("prompt", "reply", "drafts"), [(4, 10, True), (1200, 10, False), (1200, 800, True)])
 async def test_a_draft_model_reads_a_long_prompt_only_for_a_long_reply(rig, prompt, reply, drafts):
     server = rig(Policy(Drafting(ngrams=False, model=True)), **LARGE)
-    server.scheduler.batcher.drafter.learn_model_cost(0.002)
+    server.scheduler._batcher.drafter.learn_model_cost(0.002)
     *_, usage = await server.finish(scripted([2] * prompt, [1] * reply))  # the fake one always writes 1
     assert (usage.accepted_drafts > 0) == drafts
 
@@ -219,10 +219,11 @@ async def test_priority_orders_the_queue_and_preempts(rig):
 
 
 async def test_a_long_wait_outweighs_any_priority(rig, monkeypatch):
-    monkeypatch.setattr("slotwise.slots.job._HEAD_START", 0.01)
+    clock = SimpleNamespace(perf_counter=lambda: 0.0)
+    monkeypatch.setattr("slotwise.slots.job.time", clock)
     server = rig(slots=1)
     with server.scheduler.submit([generation([1], 100, priority=1000)]):
-        time.sleep(0.03)  # noqa: ASYNC251 (the loop must not start it meanwhile)
+        clock.perf_counter = lambda: 121.0
         await server.finish(generation([2], 1, priority=-1000))
         assert server.scheduler.stats.generated_tokens == 101
 

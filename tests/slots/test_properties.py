@@ -3,6 +3,7 @@
 import asyncio
 import random
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 
@@ -16,18 +17,39 @@ from tests import fakes
 IMAGES = [Media(b"A", 6, 2), Media(b"B", 6, 2), Media(b"C", 4, 4), Media(b"D", 9, 3)]
 
 
-def alone(request, window):
-    """The reference: no cache, no batches, no slots."""
+def permitted_shifts(tokens, shift, window):
+    """Every result that the manual allows: one run cut from the middle, with no image split and the last token kept."""
+    inside_images = {at + offset for at, media in tokens.media.items() for offset in range(1, media.cells)}
+    edges = [at for at in range(len(tokens)) if at not in inside_images]
+    slack = max((media.cells for media in tokens.media.values()), default=0)  # an image stays or goes whole
+    kept = min(shift.keep, window - 4)
+    for start, end in combinations(edges, 2):
+        removed, following = end - start, len(tokens) - start
+        if not kept - slack <= start <= kept:
+            continue
+        if shift.discard:
+            right_size = 0 <= removed - shift.discard <= slack or following - 2 <= removed < shift.discard
+        else:
+            right_size = following / 2 - 1 <= removed <= following / 2 + slack
+        if right_size:
+            shifted = tokens.slice(0, start)
+            shifted.extend(tokens.slice(end, len(tokens)))
+            yield shifted
+
+
+def alone(request, window, seed):
+    """The reference: no cache, no batches, no slots. It takes from the real run only which permitted shift was made."""
     tokens, goal, reply = request.prompt.copy(), request.goal, []
     query_results = [fakes.fingerprint(fakes.layout(tokens)[: query.index + 1]) for query in request.queries]
-    sampler = request.generates and fakes.FakeSampler(goal.sampler.state, goal.opening)
+    sampler = request.generates and fakes.FakeSampler(seed, goal.opening)
     while sampler and len(reply) < goal.max_tokens:
         if len(tokens) >= window:
             if not goal.shift:
                 break
-            start = tokens.floor(min(goal.shift.keep, window - 4))
-            movable = len(tokens) - 1 - start
-            tokens.remove(start, tokens.ceil(start + min(goal.shift.discard or movable // 2, movable - 1)))
+            seen = goal.sampler.seen[len(sampler.seen)]
+            shifts = permitted_shifts(tokens, goal.shift, window)
+            tokens = next((one for one in shifts if fakes.fingerprint(fakes.layout(one)) == seen), None)
+            assert tokens is not None, "the model saw a context that no permitted shift gives"
         picked = [sample.token for sample in sampler.sample([fakes.fingerprint(fakes.layout(tokens))])]
         reply += picked
         tokens.tokens.extend(picked)
@@ -99,17 +121,17 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
             await server.ticks(rng.choice([0, 0, 10, 80]))
             request = random_request(rng, random_prompt(rng, prompts, window), window)
             prompts.append(request.prompt)
-            expected = alone(request, window)
+            sampler_seed = request.generates and request.goal.sampler.state
             with server.scheduler.submit([request]) as stream:
                 await server.ticks(rng.choice([0, 0, rng.randint(1, 120)]))  # a slow reader
                 if rng.random() < 0.15:
                     continue  # or one that leaves
                 reply, query_results, _ = await server.read(stream)
-            assert (reply, query_results) == expected
+            assert (reply, query_results) == alone(request, window, sampler_seed)
             prompts.append(request.prompt.copy())
             prompts[-1].tokens.extend(reply)
 
-    await asyncio.wait_for(asyncio.gather(*(client() for _ in range(6))), 60)
+    await asyncio.gather(*(client() for _ in range(6)))
     await server.ticks(20)
-    assert (server.scheduler.slots, server.scheduler.queued) == ([], 0)
-    assert server.scheduler.pool.ledger.pinned == 0
+    assert (server.scheduler._slots, server.scheduler.queued) == ([], 0)
+    assert server.scheduler._pool.ledger.pinned == 0

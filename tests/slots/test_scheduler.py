@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from slotwise.slots.admission import PromptTooLong
+from slotwise.slots.errors import PromptTooLong
 from slotwise.slots.request import ContextShift, LogprobQuery, Request, Score
 from slotwise.slots.step import Shift, StepError, Truncate, Unshare
 from slotwise.slots.tokens import Media, TokenCache
@@ -28,7 +28,7 @@ async def test_a_prefix_is_taken_from_a_busy_sequence(rig):
     with server.scheduler.submit([generation(SYSTEM, 60)]) as first:
         await anext(first)
         *_, usage = await server.finish(generation([*SYSTEM[:40], 9], 1))
-        assert (usage.cached_tokens, len(server.scheduler.slots)) == (40, 1)
+        assert (usage.cached_tokens, len(server.scheduler._slots)) == (40, 1)
 
 
 async def test_a_follower_takes_over_when_its_leader_leaves(rig):
@@ -54,7 +54,7 @@ async def test_eviction_takes_the_tail_of_the_least_recently_used(rig):
     server = rig(cells=128)
     for first in (1, 2, 1, 3):
         await server.finish(generation([first] * 50, 1))
-    assert [(s.cache.tokens[0], len(s.cache)) for s in server.scheduler.pool.idle.values()] == [
+    assert [(s.cache.tokens[0], len(s.cache)) for s in server.scheduler._pool.idle.values()] == [
         (2, 18),
         (1, 50),
         (3, 50),
@@ -129,7 +129,7 @@ async def test_scoring_does_not_wait_for_a_slot(rig):
     with server.scheduler.submit([generation([1], 100)]):
         _, query_results, _ = await server.finish(Request(TokenCache([3, 4]), Score(), [LogprobQuery(1, (0,))]))
         assert len(query_results) == 1
-        assert not server.scheduler.slots[0].job.finished
+        assert not server.scheduler._slots[0].job.finished
 
 
 async def test_a_failed_step_fails_only_its_requests(rig):

@@ -4,15 +4,15 @@ import asyncio
 import errno
 import os
 import stat
+from types import SimpleNamespace
 
 import pytest
 
 from slotwise.slots.cache.disk import Disk
-from slotwise.slots.cache.pool import PUBLIC
 from slotwise.slots.cache.snapshot import DamagedFile, Snapshot, read_snapshot, write_snapshot
 from slotwise.slots.cache.store import Store
 from slotwise.slots.policy import Drafting, Policy
-from slotwise.slots.request import Request, Score
+from slotwise.slots.request import PUBLIC, Request, Score
 from slotwise.slots.tokens import Media, TokenCache
 from tests.fakes import generation
 
@@ -82,11 +82,15 @@ async def test_a_quiet_moment_writes_the_cache_without_a_shutdown(rig, tmp_path,
 
 
 async def test_one_quiet_moment_is_enough_for_every_prefix(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("slotwise.slots.scheduler.QUIET_SECONDS", 0.2)
+    clock = SimpleNamespace(perf_counter=lambda: 0.0)
+    monkeypatch.setattr("slotwise.slots.scheduler.time", clock)
+    monkeypatch.setattr("slotwise.slots.scheduler.QUIET_SECONDS", 3600)
     server = rig(store=on_disk(tmp_path))
     await asyncio.gather(*(cached(server, [first] * 50) for first in (1, 2, 3, 4)))
-    while not list(tmp_path.iterdir()):  # noqa: ASYNC110
-        await asyncio.sleep(0.01)
+    await server.ticks(100)
+    assert not list(tmp_path.iterdir())
+    clock.perf_counter = lambda: 3600.0
+    server.scheduler._alert()
     await server.ticks(100)
     assert len(list(tmp_path.iterdir())) == 4
 
@@ -116,7 +120,7 @@ async def test_so_does_one_that_the_engine_refuses(rig, tmp_path):
     server = rig(store=on_disk(tmp_path))
     server.backend.refuses_imports = True
     assert await cached(server, [1] * 100) == 0
-    assert server.scheduler.pool.ledger.size - server.scheduler.pool.ledger.free == server.backend.used
+    assert server.scheduler._pool.ledger.size - server.scheduler._pool.ledger.free == server.backend.used
 
 
 async def test_a_full_disk_leaves_nothing_behind(rig, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.prompts import too_long
-from slotwise.slots.admission import Overloaded, PromptTooLong, Stopped, Unservable
+from slotwise.slots.errors import Overloaded, PromptTooLong, Stopped, Unservable
 from slotwise.slots.step import StepError
 
 log = logging.getLogger("slotwise")

@@ -59,7 +59,7 @@ class Metrics:
             self._at_last_scrape = replace(self._scheduler.stats)
 
     def _upstream(self, scheduler: Scheduler) -> Iterator[Metric]:
-        now, before = scheduler.stats, self._at_last_scrape
+        now, before, pool = scheduler.stats, self._at_last_scrape, scheduler.pool_info()
         counters = [
             ("prompt_tokens", "Prompt tokens computed", now.prompt_tokens),
             ("prompt_tokens_cached", "Prompt tokens taken from the cache", now.cached_tokens),
@@ -79,8 +79,8 @@ class Metrics:
             ("n_tokens_max", "Longest sequence so far", now.longest_sequence),
             ("prompt_tokens_seconds", "Prompt tokens a second since the last scrape", prompt_rate),
             ("predicted_tokens_seconds", "Generated tokens a second since the last scrape", generation_rate),
-            ("requests_processing", "Requests that hold a slot", len(scheduler.slots)),
-            ("requests_deferred", "Requests that wait for a slot", scheduler.queued),
+            ("requests_processing", "Requests that hold a slot", pool.generating + pool.scoring),
+            ("requests_deferred", "Requests that wait for a slot", pool.queued),
             ("n_busy_slots_per_decode", "Mean number of requests in a step", _ratio(now.spans, now.steps)),
         ]
         for name, meaning, value in counters:
@@ -90,11 +90,11 @@ class Metrics:
 
 
 def _pool_and_cache(scheduler: Scheduler) -> Iterator[Metric]:
-    stats, ledger, store = scheduler.stats, scheduler.pool.ledger, scheduler.store
-    cells = {"running": ledger.pinned, "cached": ledger.size - ledger.free - ledger.pinned, "free": ledger.free}
+    stats, pool = scheduler.stats, scheduler.pool_info()
+    cells = {"running": pool.pinned, "cached": pool.cells - pool.free - pool.pinned, "free": pool.free}
     labelled: list[tuple[GaugeMetricFamily | CounterMetricFamily, dict[str, int]]] = [
         (GaugeMetricFamily("slotwise_pool_cells", "KV cells", labels=["state"]), cells),
-        (GaugeMetricFamily("slotwise_cache_bytes", "Size of each cache tier", labels=["tier"]), store.sizes()),
+        (GaugeMetricFamily("slotwise_cache_bytes", "Size of each cache tier", labels=["tier"]), pool.stored_bytes),
         (CounterMetricFamily("slotwise_cache_hit_tokens", "Prompt tokens reused", labels=["tier"]), stats.hits),
     ]
     for family, values in labelled:

@@ -18,7 +18,7 @@ from slotwise.server.tasks.decide import correction
 from slotwise.server.tasks.decide.calibration import Calibration, keys_of
 from slotwise.server.tasks.decide.questions import Query, Question
 from slotwise.server.tasks.decide.service import Decisions
-from slotwise.slots.admission import Unservable
+from slotwise.slots.errors import Unservable
 
 _FEWEST_EXAMPLES = 2 * correction.FOLDS
 _AT_ONCE = 8

@@ -32,6 +32,7 @@ from slotwise.slots.step import (
     StepError,
     StepPlan,
     StepResult,
+    Transferred,
     Truncate,
     Unshare,
     pass_opening,
@@ -60,7 +61,7 @@ class LlamaBackend:
         self._projector = projector
         self._draft = draft
         self._context, limits = create_context(model, options)
-        # Idle ids cannot be saved or loaded, so states pass through the last id that a batch could use.
+        # The engine saves and loads only sequence ids that a batch may use, so the last of them is kept as a scratch.
         self.limits = replace(limits, lanes=limits.lanes - 1)
         self._scratch = self.limits.slots + self.limits.lanes
         self._asynchronous = has_gpu()
@@ -74,11 +75,23 @@ class LlamaBackend:
 
     def run(self, plan: StepPlan) -> StepResult:
         self._model.kernels.select()
+        transferred = Transferred()
         for operation in plan.operations if self._memory else ():
-            self._apply(operation)
-        if not plan.spans:
-            return StepResult([])
-        drafting = self._draft.write(plan.spans) if self._draft else 0.0
+            self._apply(operation, transferred)
+        try:
+            step = self._compute(plan) if plan.spans else StepResult([])
+        except StepError as error:
+            error.transferred = transferred
+            raise
+        step.transferred = transferred
+        return step
+
+    def _compute(self, plan: StepPlan) -> StepResult:
+        drafting = 0.0
+        if self._draft:
+            drafts, drafting = self._draft.write(plan.spans)
+            spans = [replace(s, draft=drafts[s.sequence]) if s.sequence in drafts else s for s in plan.spans]
+            plan = replace(plan, spans=spans)
         started = time.perf_counter()
         self._use_adapters(plan.adapters)
         text = []
@@ -135,7 +148,7 @@ class LlamaBackend:
         self._check(lib.llama_set_adapters_lora(self._context, adapters, len(used), weights))
         self._adapters = scales
 
-    def _apply(self, operation: Operation) -> None:
+    def _apply(self, operation: Operation, transferred: Transferred) -> None:
         match operation:
             case Fork(source, target, end):
                 _copy(self._memory, source, target, 0, end)
@@ -150,11 +163,11 @@ class LlamaBackend:
                     raise RuntimeError(f"could not copy sequence {sequence}: {take_error()}")
             case Export(sequence, end):
                 with contextlib.suppress(MemoryError):  # the prefix is only lost
-                    operation.state = self._save_prefix(sequence, end)
+                    transferred.exports[operation] = self._save_prefix(sequence, end)
             case Import(sequence, state, end):
                 loaded = self._load(self._scratch, state)
-                operation.loaded = loaded and 0 <= lib.llama_memory_seq_pos_max(self._memory, self._scratch) < end
-                if operation.loaded:
+                if loaded and 0 <= lib.llama_memory_seq_pos_max(self._memory, self._scratch) < end:
+                    transferred.imports.add(operation)
                     _copy(self._memory, self._scratch, sequence, 0, end)
                 else:
                     log.warning("a stored prefix could not be loaded: %s", take_error())

@@ -31,22 +31,21 @@ class DraftModel:
         self._batch = Batch(self._limits.batch)
         self._caches = [TokenCache() for _ in range(options.slots)]
 
-    def write(self, spans: Sequence[Span]) -> float:
-        """Fill in the drafts that the spans ask for. Returns the seconds that each token took, if it can tell."""
-        wanted = {span.sequence: (span, span.model_draft) for span in spans if span.model_draft}
+    def write(self, spans: Sequence[Span]) -> tuple[dict[int, list[int]], float]:
+        """The drafts that the spans ask for, by sequence, and the seconds that each token took, or 0 if unknown."""
+        wanted = {span.sequence: span.model_draft for span in spans if span.model_draft}
         drafts: dict[int, list[int]] = {id: [] for id in wanted}
-        feeds = {id: self._missing(id, TokenCache(ask.history), ask.count) for id, (_, ask) in wanted.items()}
+        feeds = {id: self._missing(id, TokenCache(ask.history), ask.count) for id, ask in wanted.items()}
         started, written, timed = time.perf_counter(), 0, all(len(feed) <= 2 for feed in feeds.values())
         while feeds := {id: feed for id, feed in feeds.items() if feed}:
             tokens = self._step(feeds)
             feeds = {id: TokenCache([token]) for id, token in tokens.items() if token not in self._end_tokens}
             for id, feed in list(feeds.items()):
-                span, ask = wanted[id]
-                span.draft = drafts[id] = [*drafts[id], feed.tokens[0]]
+                drafts[id].append(feed.tokens[0])
                 written += 1
-                if len(span.draft) == ask.count:
+                if len(drafts[id]) == wanted[id].count:
                     del feeds[id]
-        return (time.perf_counter() - started) / written if timed and written else 0.0
+        return drafts, (time.perf_counter() - started) / written if timed and written else 0.0
 
     def _missing(self, id: int, history: TokenCache, count: int) -> TokenCache:
         if len(history) + count > self._limits.window or np.max(history.tokens) >= self._size:

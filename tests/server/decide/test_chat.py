@@ -32,7 +32,7 @@ async def runtime(request, tiny_model_path, tmp_path):
 async def computed_by(runtime, query):
     before = runtime.scheduler.stats.prompt_tokens
     await runtime.service(Decisions).decide(query)
-    while runtime.scheduler.slots:  # noqa: ASYNC110 (a request is counted when its slot is released)
+    while runtime.scheduler._slots:  # noqa: ASYNC110 (a request is counted when its slot is released)
         await asyncio.sleep(0)
     return runtime.scheduler.stats.prompt_tokens - before
 

@@ -63,7 +63,7 @@ def sampler_settings(runtime: Runtime, sampling: Sampling, limit: int | None) ->
         "n_probs": 0,
         "lora": [{"id": id, "scale": scale} for id, scale in enumerate(runtime.scheduler.adapters)],
         "reasoning_format": runtime.settings.reasoning_format,
-        "speculative.types": ",".join(runtime.scheduler.batcher.draft_types) or "none",
+        "speculative.types": ",".join(runtime.scheduler.draft_types) or "none",
         **dict.fromkeys(("stream", "timings_per_token", "post_sampling_probs", "backend_sampling"), False),
     }
     settings["logit_bias"] = [

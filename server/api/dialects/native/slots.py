@@ -10,10 +10,11 @@ from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, json_rep
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.slot_files import SlotFiles
-from slotwise.slots.slot import Slot
+from slotwise.slots.scheduler import Scheduler
 
 router = new_router("llama-server")
 
+_COUNTS = ("n_tokens", "n_cached", "n_shared", "n_new", "n_pending", "n_generated", "pos_next", "n_shifts")
 _TOTALS = (
     *("prompt_tokens", "cached_tokens", "generated_tokens", "first_tokens", "first_token_seconds"),
     *("preemptions", "shifts", "drafted_tokens", "accepted_drafts"),
@@ -32,67 +33,53 @@ def _refuse_if_hidden(runtime: Runtime) -> None:
 @router.get("/slots")
 async def slots(runtime: Loaded, fail_on_no_slot: str | None = None) -> Response:
     _refuse_if_hidden(runtime)
-    busy = {slot.sequence.id: slot for slot in runtime.scheduler.slots if slot.job.goal}
-    if fail_on_no_slot and len(busy) == runtime.limits.slots:
+    if fail_on_no_slot and runtime.scheduler.pool_info().generating == runtime.limits.slots:
         raise RequestError("no slot available", 503, "unavailable_error")
-    return json_reply([_describe(runtime, id, busy.get(id)) for id in range(runtime.limits.slots)])
+    return json_reply([_describe(runtime.scheduler, id) for id in range(runtime.limits.slots)])
 
 
-def _describe(runtime: Runtime, id: int, slot: Slot | None) -> Json:
+def _describe(scheduler: Scheduler, id: int) -> Json:
     """An idle slot has handed its cells to the cache, and shows the counts of its last request."""
-    scheduler = runtime.scheduler
-    job = scheduler.latest.get(id)
-    held = slot.sequence.cache if slot else job.tokens if job else None
-    tokens = len(held or ())
-    cached = min(job.usage.cached_tokens, tokens) if job else 0
-    view: Json = {
-        "id": id,
-        "n_ctx": runtime.limits.window,
-        "speculative": bool(scheduler.batcher.draft_types),
-        "is_processing": slot is not None,
+    view: Json = {"id": id, "n_ctx": scheduler.limits.window, "speculative": bool(scheduler.draft_types)}
+    if (slot := scheduler.slot_info(id)) is None:
+        return view | {"is_processing": False} | dict.fromkeys(_COUNTS, 0)
+    usage, limit, tokens = slot.usage, slot.goal.max_tokens, slot.length
+    cached = min(usage.cached_tokens, tokens)
+    remaining = -1 if limit is None else limit - usage.generated_tokens
+    params = asdict(slot.goal.sampling) | dict.fromkeys(("n_predict", "max_tokens"), -1 if limit is None else limit)
+    return view | {
+        "is_processing": slot.busy,
         "n_tokens": tokens,
         "n_cached": cached,
-        "n_shared": scheduler.pool.ledger.count_shared(slot.sequence.cells) if slot else 0,
+        "n_shared": slot.shared,
         "n_new": tokens - cached,
-        "n_pending": slot.pending if slot else 0,
-        "n_generated": job.usage.generated_tokens if job else 0,
-        "pos_next": held.pos_next if held else 0,
-        "n_shifts": job.usage.shifts if job else 0,
+        "n_pending": len(slot.tokens) - tokens,
+        "n_generated": usage.generated_tokens,
+        "pos_next": slot.pos_next,
+        "n_shifts": usage.shifts,
+        "id_task": slot.job_id,
+        "n_prompt_tokens": tokens,
+        "n_prompt_tokens_processed": min(usage.prompt_tokens, tokens) - cached,
+        "n_prompt_tokens_cache": usage.cached_tokens,
+        "params": {key: value for key, value in params.items() if key not in ("logit_bias", "dry_sequence_breakers")},
+        "next_token": [{"has_next_token": slot.busy, "n_remain": remaining, "n_decoded": usage.generated_tokens}],
     }
-    if job and job.goal:
-        usage, limit = job.usage, job.goal.max_tokens
-        remaining = -1 if limit is None else limit - usage.generated_tokens
-        params = asdict(job.goal.sampling) | dict.fromkeys(("n_predict", "max_tokens"), -1 if limit is None else limit)
-        view |= {
-            "id_task": job.id,
-            "n_prompt_tokens": tokens,
-            "n_prompt_tokens_processed": min(usage.prompt_tokens, tokens) - cached,
-            "n_prompt_tokens_cache": usage.cached_tokens,
-            "params": {
-                key: value for key, value in params.items() if key not in ("logit_bias", "dry_sequence_breakers")
-            },
-            "next_token": [
-                {"has_next_token": slot is not None, "n_remain": remaining, "n_decoded": usage.generated_tokens}
-            ],
-        }
-    return view
 
 
 @router.get("/slots/pool")
 async def pool(runtime: Loaded) -> Response:
     """The KV pool, the queue, and totals since the start."""
     _refuse_if_hidden(runtime)
-    scheduler = runtime.scheduler
-    ledger = scheduler.pool.ledger
+    info = runtime.scheduler.pool_info()
     return json_reply(
         {
-            "cells": ledger.size,
-            "used": ledger.size - ledger.free,
-            "pinned": ledger.pinned,
-            "idle_sequences": len(scheduler.pool.idle),
-            "queued": scheduler.queued,
-            "scoring": sum(slot.job.goal is None for slot in scheduler.slots),
-            "totals": {name: getattr(scheduler.stats, name) for name in _TOTALS},
+            "cells": info.cells,
+            "used": info.cells - info.free,
+            "pinned": info.pinned,
+            "idle_sequences": info.idle_sequences,
+            "queued": info.queued,
+            "scoring": info.scoring,
+            "totals": {name: getattr(runtime.scheduler.stats, name) for name in _TOTALS},
         }
     )
 
