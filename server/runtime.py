@@ -52,16 +52,27 @@ class Runtime:
     """Creating one loads the model, which blocks. Requests are served inside `running()`."""
 
     def __init__(self, settings: Settings) -> None:
+        with contextlib.ExitStack() as opened:  # if loading fails, this frees what it had loaded
+            self._load(settings, opened)
+            self._opened = opened.pop_all()
+
+    def _load(self, settings: Settings, opened: contextlib.ExitStack) -> None:
         local = locate(model_source(settings))
         self.settings = settings = fitted(settings, local.path, projector_path(settings, local))
         self.name = settings.aliases[0] if settings.aliases else local.name
         try:
             self.model = Model(local.path, with_quickest_loading(model_options(settings), local.path))
+            opened.callback(self.model.close)
             self.purpose = purpose_of(self.model, settings)
             options = context_options(settings, self.purpose)
             self.projector = load_projector(settings, local, self.model, options.batch_threads)
+            if self.projector:
+                opened.callback(self.projector.close)
             draft = load_draft_model(settings, self.model, options) if self.purpose.generates else None
+            if draft:
+                opened.callback(draft.close)
             self.backend = LlamaBackend(self.model, options, self.projector, draft)
+            opened.callback(self.backend.close)
         except EngineError as error:
             raise StartupError(f"cannot load {local.path}: {error}") from None
         self.fingerprint = file_fingerprint(local.path)
@@ -82,6 +93,7 @@ class Runtime:
         self._services: dict[Any, Any] = {}
         self.loaded_at = int(time.time())
         self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "prepare")
+        opened.callback(self._preparing.shutdown, cancel_futures=True)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["asyncio.Task[None]"]:
@@ -96,9 +108,8 @@ class Runtime:
             await asyncio.wait([loop, saving], return_when=asyncio.FIRST_COMPLETED)
             saving.cancel()
             loop.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
+            with contextlib.closing(self), contextlib.suppress(asyncio.CancelledError):
                 await loop  # raises whatever stopped it
-            self.close()
 
     async def _pin_system_prompt(self) -> None:
         opening = self.template.preamble(with_system_prompt(Conversation([]), self.system_prompt))
@@ -130,11 +141,7 @@ class Runtime:
 
     def close(self) -> None:
         """Free the model. The scheduler must have stopped."""
-        self._preparing.shutdown(cancel_futures=True)
-        self.backend.close()
-        if self.projector:
-            self.projector.close()
-        self.model.close()
+        self._opened.close()
 
 
 @contextlib.asynccontextmanager

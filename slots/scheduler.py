@@ -23,7 +23,7 @@ from slotwise.slots.request import Request, Scope
 from slotwise.slots.stats import Stats
 from slotwise.slots.status import Status
 from slotwise.slots.step import Backend, State, StepError, StepPlan, StepResult
-from slotwise.slots.submission import Submission, usages
+from slotwise.slots.submission import Submission
 from slotwise.slots.tokens import TokenCache
 from slotwise.slots.transfers import Transfers
 
@@ -82,8 +82,6 @@ class Scheduler:
             self._jobs.setdefault(submission, []).append(job)
             submission.usages.append(job.usage)
             self._admission.enqueue(job)
-        if (collected := usages.get()) is not None:
-            collected += submission.usages
         self._alert()
         return submission
 

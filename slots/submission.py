@@ -2,14 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Self
 
 from slotwise.slots.request import Event, Finished, Usage
 
 BACKLOG = 256  # unread steps at which a submission stops being computed
-
-usages: ContextVar[list[Usage] | None] = ContextVar("usages", default=None)
 
 
 class Submission:

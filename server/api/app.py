@@ -6,31 +6,39 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from slotwise.server.api.dialects import embeddings, openai_decisions, ops, rerank, systemone, ui
-from slotwise.server.api.dialects.anthropic import messages
-from slotwise.server.api.dialects.native import completion, props, slots, tokens
-from slotwise.server.api.dialects.openai import chat, completions
-from slotwise.server.api.dialects.responses import routes as responses
+from slotwise.server.api.dialects import (
+    anthropic,
+    embeddings,
+    native,
+    openai,
+    openai_decisions,
+    ops,
+    rerank,
+    responses,
+    systemone,
+    ui,
+)
+from slotwise.server.api.dialects.responses.store import ResponseStore
 from slotwise.server.api.http.access import Keys
+from slotwise.server.api.http.context import context_of
 from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.metrics import Metrics
 from slotwise.server.api.http.middleware import RequestMiddleware
-from slotwise.server.api.http.routing import error_reply
 from slotwise.server.flags.table import Settings
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.constraints import Constraints
 from slotwise.server.tasks.decide.service import Decisions
+from slotwise.server.tasks.generations import Generations
 from slotwise.server.tasks.slot_files import SlotFiles
 
-_ROUTERS = [
-    *(chat.router, completions.router, responses.router, messages.router),
-    *(systemone.router, openai_decisions.router, embeddings.router, rerank.router),
-    *(completion.router, tokens.router, props.router, slots.router, ops.router),
+_DIALECTS = [
+    *(openai.DIALECT, responses.DIALECT, anthropic.DIALECT, systemone.DIALECT, openai_decisions.DIALECT),
+    *(embeddings.DIALECT, rerank.DIALECT, native.DIALECT, ops.DIALECT),
 ]
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    return error_reply(request.scope["path"], describe(error))
+    return context_of(request.scope).dialect.error_reply(describe(error))
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -42,24 +50,36 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.runtime = None
     app.state.stopping = False
     app.state.open_requests = 0
-    for router in [*_ROUTERS, *([ui.router] if settings.ui else [])]:
+    app.state.generations = Generations()
+    app.state.responses = ResponseStore()
+    routers = [router for dialect in _DIALECTS for router in dialect.routers]
+    for router in [*routers, *([ui.router] if settings.ui else [])]:
         app.include_router(router)
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(HTTPException, _refuse)
     if settings.ui:
         app.add_middleware(ui.Site, folder=settings.static_path)
-    api_paths = [getattr(route, "path", "") for router in _ROUTERS for route in router.routes]
-    app.add_middleware(RequestMiddleware, app.state, ["/openapi.json", *api_paths])
+    api_paths = [getattr(route, "path", "") for router in routers for route in router.routes]
+    app.add_middleware(RequestMiddleware, app.state, ["/openapi.json", *api_paths], _DIALECTS)
     return app
 
 
 def load_runtime(settings: Settings) -> Runtime:
     """A runtime with everything checked that the flags name. This blocks."""
     runtime = Runtime(settings)
+    try:
+        check_flags(runtime)
+    except BaseException:
+        runtime.close()
+        raise
+    return runtime
+
+
+def check_flags(runtime: Runtime) -> None:
+    """Read the files and folders that only some routes need, so that a bad one is refused at the start."""
     runtime.service(Decisions)
     runtime.service(SlotFiles)
     runtime.service(Constraints).check_flags()
-    return runtime
 
 
 def attach(app: FastAPI, runtime: Runtime) -> None:

@@ -4,13 +4,24 @@ from pathlib import Path
 
 from slotwise.server.errors import StartupError
 
+UNICODE = ("utf-8", "utf-16le", "utf-16be")
+
+
+def decode_text(data: bytes, encodings: tuple[str, ...] = UNICODE) -> str | None:
+    """The text with plain line breaks, or None if it is in none of these encodings. UTF-16 needs a byte order mark."""
+    from bs4.dammit import UnicodeDammit  # slow to import, and most starts read no file
+
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    if data and (found.original_encoding not in encodings or found.contains_replacement_characters):
+        return None
+    return (found.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+
 
 def read_text_file(path: str | Path, flag: str) -> str:
     try:
-        data = Path(path).read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode_text(Path(path).read_bytes())
     except OSError as error:
         raise StartupError(f"{flag} {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise StartupError(f"{flag} {path}: it is not UTF-8 text") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if text is None:
+        raise StartupError(f"{flag} {path}: it is not UTF-8 text")
+    return text

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from slotwise.server.decisions.table import TYPES, ReadoutKind
+from slotwise.server.decisions.traits import Traits
 from slotwise.server.flags.table import Settings
 from slotwise.slots.llama.models.model import Model
 
 _DECISION_WINDOW = 8192
-_DECIDES_FROM_VECTORS = ("laya", "kev", "clef", "lfm2-d1-omni", "vllm-decision2")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +23,11 @@ class Purpose:
 def purpose_of(model: Model, settings: Settings) -> Purpose:
     # A decision model may carry pooling hints too, so it is recognised first.
     if decision_type := model.metadata.get(f"{model.architecture}.decision.type"):
-        vectors = decision_type in _DECIDES_FROM_VECTORS
+        readout, traits = TYPES.get(decision_type, (ReadoutKind.LABEL_LOGITS, Traits()))  # the decider refuses others
         return Purpose(
             decision_type,
-            generates=decision_type == "granite-switch",
-            outputs_vectors=vectors,
+            generates=traits.generates,
+            outputs_vectors=readout.reads_vectors,
             pooling="none",
             default_window=_DECISION_WINDOW,
         )

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -95,8 +96,11 @@ def load_draft_model(settings: Settings, target: Model, options: ContextOptions)
     path = locate(source).path
     options = replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
     try:
-        model = Model(path, draft_model_options(settings, path))
-        return DraftModel(model, options, target.vocabulary)
+        with ExitStack() as on_failure:
+            model = on_failure.enter_context(closing(Model(path, draft_model_options(settings, path))))
+            draft = DraftModel(model, options, target.vocabulary)
+            on_failure.pop_all()
+        return draft
     except EngineError as error:
         raise StartupError(f"cannot use {path} as a draft model: {error}") from None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from slotwise.server.errors import StartupError
-from slotwise.server.models.gguf_file import shard_names
+from slotwise.server.models.gguf_file import model_stem, shard_names
 from slotwise.server.models.importer import WEIGHT_TYPES
 from slotwise.server.models.importer.checkpoint import CONFIG, DESCRIPTION_FILES, INDEX, SINGLE_WEIGHTS
 
@@ -82,8 +82,7 @@ def _is_gguf_model(name: str) -> bool:
 
 
 def _quant_of(name: str) -> str:
-    stem = re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name)
-    return re.split(r"[-./]", stem)[-1].upper()
+    return re.split(r"[-./]", model_stem(name))[-1].upper()
 
 
 def _gguf(request: HubRequest, name: str, files: Collection[str]) -> Choice:

@@ -4,6 +4,7 @@ import math
 import mmap
 import re
 import struct
+from functools import cache
 from pathlib import Path
 
 from slotwise.server.errors import StartupError
@@ -14,11 +15,7 @@ _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
 _UINT32, _STRING, _ARRAY = 4, 8, 9
 _SCALAR_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
 
-# By ggml type id. Other types count as one bit, a lower bound that never refuses a good file.
-BITS_PER_WEIGHT = {
-    0: 32, 1: 16, 2: 4.5, 3: 5, 6: 5.5, 7: 6, 8: 8.5, 10: 2.625, 11: 3.4375, 12: 4.5,
-    13: 5.5, 14: 6.5625, 20: 4.5, 23: 4.25, 30: 16, 39: 4.25,
-}  # fmt: skip
+_ONE_BIT = (8, 1)  # assumed for a type that is newer than the gguf package, so that no good file is refused
 
 
 def shard_names(name: str) -> list[str]:
@@ -28,6 +25,12 @@ def shard_names(name: str) -> list[str]:
         return [name]
     stem, count = split.groups()
     return [f"{stem}-{number:05}-of-{count}.gguf" for number in range(1, int(count) + 1)]
+
+
+def model_stem(name: str) -> str:
+    """The name without ".gguf" or a shard's number."""
+    split = _SHARD_NAME.fullmatch(name)
+    return split[1] if split else name.removesuffix(".gguf")
 
 
 def shard_paths(path: Path) -> list[Path]:
@@ -92,6 +95,13 @@ def _advice(path: Path, start: bytes) -> str:
     return "pass a .gguf file or a folder of safetensors"
 
 
+@cache
+def _type_sizes() -> dict[int, tuple[int, int]]:
+    import gguf  # slow to import, and --help has no need of it
+
+    return {int(kind): sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+
+
 class _Header:
     """A cursor that skips what it can. gguf.GGUFReader takes seconds over a vocabulary."""
 
@@ -123,8 +133,8 @@ class _Header:
         if rank > 4:
             raise KeyError(rank)
         weights = math.prod(self.u64() for _ in range(rank))
-        bits = BITS_PER_WEIGHT.get(self.u32(), 1)
-        return self.u64() + int(weights * bits / 8)
+        block_weights, block_bytes = _type_sizes().get(self.u32(), _ONE_BIT)
+        return self.u64() + weights * block_bytes // block_weights
 
     def skip(self, kind: int) -> None:
         count = 1

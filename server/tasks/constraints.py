@@ -56,7 +56,8 @@ class Constraints:
             grammar = self._compile(self._from_gbnf(gbnf), "the grammar")
             return plan, self._guides(grammar, thinking if thinking and thinking.already_open else None)
         if plan.grammar is None:
-            return plan, self._guides(None, thinking) if thinking and thinking.budget is not None else None
+            may_be_cut = thinking and (thinking.budget is not None or options.reasoning_control)
+            return plan, self._guides(None, thinking) if may_be_cut else None
         try:
             grammar = self._compile(plan.grammar, "the schema")
         except RequestError:

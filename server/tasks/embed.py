@@ -8,8 +8,9 @@ import numpy as np
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import RawPrompt, raw_prompt, rendered_tokens, too_long
-from slotwise.slots.request import Embed, Floats, LogprobQuery, Prefilled, Request
+from slotwise.slots.request import Embed, Floats, LogprobQuery, Request, Usage
 from slotwise.slots.tokens import MEDIA, TokenCache
 
 MOST_INPUTS = 16_384
@@ -22,6 +23,12 @@ _INT16_RANGE = 32760
 class Passage:
     text: str  # with an IMAGE_MARK for each image
     images: Sequence[Image] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Embeddings:
+    vectors: list[Floats]  # one for each input; under `--pooling none`, a matrix with a row for each token
+    tokens: int
 
 
 def embedding_prompts(runtime: Runtime, inputs: Sequence[RawPrompt | Passage]) -> list[TokenCache]:
@@ -61,17 +68,21 @@ def naming(name: str, error: RequestError) -> RequestError:
     return RequestError(f"{name}: {error}", error.status, error.kind, **error.details)
 
 
-async def read_vectors(runtime: Runtime, prompts: Sequence[TokenCache], owner: str = "") -> list[Floats]:
-    """A matrix for each prompt: one row if the model pools, otherwise a row for each token of text."""
-    found: dict[int, Floats] = {}
+async def read_vectors(
+    runtime: Runtime, prompts: Sequence[TokenCache], owner: str = "", usages: list[Usage] | None = None
+) -> list[Floats]:
+    """A matrix for each prompt: one row if the model pools, otherwise a row for each token of text.
+
+    The usage of each prompt is appended to `usages`.
+    """
+    vectors = []
     for start in range(0, len(prompts), _QUEUED_AT_ONCE):
         requests = await runtime.prepare(_requests, runtime, prompts[start : start + _QUEUED_AT_ONCE], owner)
-        with runtime.scheduler.submit(requests) as stream:
-            async for events in stream:
-                for event in events:
-                    if isinstance(event, Prefilled):
-                        found[start + event.index] = np.array([row.values for row in event.query_results], np.float32)
-    return [found[index] for index in range(len(prompts))]
+        for done in await prefill_all(runtime, requests):
+            vectors.append(np.array([row.values for row in done.query_results], np.float32))
+            if usages is not None:
+                usages.append(done.usage)
+    return vectors
 
 
 def _needs_one_pass(runtime: Runtime) -> bool:

@@ -1,6 +1,7 @@
 """Generating text: the one task behind chat and completions in every dialect."""
 
 import math
+import secrets
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
@@ -12,11 +13,13 @@ from slotwise.server.parsers.splitter import ReplySplitter
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.constraints import Constraints
 from slotwise.server.tasks.options import Options
+from slotwise.server.tasks.output_log import OutputLog
 from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, checked_token, raw_prompt, too_long
 from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
 from slotwise.server.templates.reply_plan import ReplyPlan
 from slotwise.slots import request as scheduled
 from slotwise.slots.llama.grammars.compiler import GrammarError
+from slotwise.slots.llama.grammars.guide import Guide
 from slotwise.slots.llama.sampling.sampler import ChainSampler
 from slotwise.slots.request import (
     ContextShift,
@@ -27,6 +30,7 @@ from slotwise.slots.request import (
     Prefilled,
     Request,
     SamplingError,
+    Usage,
 )
 from slotwise.slots.sampling import Sampling
 
@@ -67,14 +71,19 @@ def _blaming_the_request() -> Iterator[None]:
 
 
 class Generation:
-    """Checked requests, `n` for each prompt. Nothing is computed until the events are read."""
+    """The replies to one request, `n` for each prompt. Nothing is computed until the events are read."""
 
     def __init__(
         self, runtime: Runtime, prompts: list[Prompt], options: Options, conversation: Conversation | None = None
     ) -> None:
         """With a `conversation`, the one prompt is its rendering. This may compile a grammar, which takes time."""
         refuse_unless_generating(runtime)
+        self.id = secrets.token_hex(12)
+        self.owner = options.owner
+        self.usages: list[Usage] = []  # one for each choice, once it is submitted
+        self.output = OutputLog()  # written only if it must outlive its connection
         self.runtime = runtime
+        self._guides: list[Guide] = []
         self.options = options
         if len(prompts) * options.n > MAX_CHOICES:
             raise RequestError(f"{len(prompts) * options.n} choices were asked for; the limit is {MAX_CHOICES}")
@@ -97,8 +106,9 @@ class Generation:
     async def events(self) -> AsyncGenerator[list[Event], None]:
         """Events as they happen. Closing the generator cancels the work."""
         splitters = [self._plan.splitter() if self._plan else None for _ in self.requests]
-        with _blaming_the_request(), self.runtime.scheduler.submit(self.requests) as stream:
-            async for events in stream:
+        with _blaming_the_request(), self.runtime.scheduler.submit(self.requests) as submission:
+            self.usages += submission.usages
+            async for events in submission:
                 yield list(_split(events, splitters))
 
     async def replies(self) -> list[Reply]:
@@ -115,6 +125,13 @@ class Generation:
                     elif isinstance(event, Finished):
                         replies[event.index] = whole_reply(prefills[event.index], deltas[event.index], event)
         return [replies[index] for index in range(len(self.requests))]
+
+    def end_reasoning(self) -> None:
+        """Close the reasoning of every choice, as a spent budget does. Raises RequestError if that cannot be done."""
+        if not self.options.reasoning_control:
+            raise RequestError("the request did not set reasoning_control")
+        if not any([guide.end_reasoning() for guide in self._guides]):  # noqa: C419 (every guide must be told)
+            raise RequestError("the reply is not reasoning")
 
     def _sampling(self) -> Sampling:
         try:
@@ -137,6 +154,8 @@ class Generation:
         if sampling.seed != -1:
             sampling = replace(sampling, seed=sampling.seed + choice)
         guide = self._new_guide() if self._new_guide else None
+        if guide:
+            self._guides.append(guide)
         sampler = ChainSampler(
             sampling, vocabulary, tokens, runtime.limits.window, options.logprobs, options.post_sampling_probs, guide
         )

@@ -34,3 +34,4 @@ class Options:
     reasoning_format: str | None = None
     reasoning_budget: int = -1  # in tokens; -1 leaves it to the flags
     reasoning_budget_message: str | None = None
+    reasoning_control: bool = False  # the reasoning may be ended while the reply runs

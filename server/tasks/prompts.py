@@ -112,14 +112,19 @@ def plain_tokens(
 ) -> list[int]:
     if (size := sum(len(part) for part in parts if isinstance(part, str))) > MAX_TOKENIZED_CHARACTERS:
         raise RequestError(f"the text has {size:,} characters; the limit is {MAX_TOKENIZED_CHARACTERS:,}", 413)
-    tokens = []
+    return _joined(runtime, parts, "content", add_special, parse_special).tokens.tolist()
+
+
+def _joined(runtime: Runtime, parts: RawPrompt, field: str, add_special: bool, parse_special: bool) -> TokenCache:
+    tokens = TokenCache()
     for index, part in enumerate(parts):
-        if isinstance(part, int):
-            tokens.append(checked_token(runtime, part, "content"))
+        if isinstance(part, str):
+            bos = add_special and index == 0
+            tokens.tokens.extend(runtime.vocabulary.tokenize(part, add_special=bos, parse_special=parse_special))
+        elif isinstance(part, Image):
+            tokens.extend(image_tokens(runtime, part))
         else:
-            tokens += runtime.vocabulary.tokenize(
-                part, add_special=add_special and index == 0, parse_special=parse_special
-            )
+            tokens.tokens.append(checked_token(runtime, part, field))
     return tokens
 
 
@@ -131,14 +136,7 @@ def detokenize(runtime: Runtime, tokens: Sequence[int]) -> str:
 def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:
     """Control-token text counts as control tokens here, and only leading text gets a BOS."""
     refuse_if_hopeless(runtime, sum(len(part) for part in parts if isinstance(part, str)))
-    tokens = TokenCache()
-    for index, part in enumerate(parts):
-        if isinstance(part, str):
-            tokens.tokens.extend(runtime.vocabulary.tokenize(part, add_special=index == 0, parse_special=True))
-        elif isinstance(part, Image):
-            tokens.extend(image_tokens(runtime, part))
-        else:
-            tokens.tokens.append(checked_token(runtime, part, "prompt"))
+    tokens = _joined(runtime, parts, "prompt", add_special=True, parse_special=True)
     if runtime.limits.rewinds:
         return Prompt(tokens)
     return Prompt(tokens, checkpoints=_checkpoints(runtime, tokens, [len(tokens) - _UNSTABLE_TAIL]))

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slotwise.server.errors import RequestError
 from slotwise.server.models.importer import SECOND_SEGMENT_KEY
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.embed import Passage, checked, naming, read_vectors
 from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens
+from slotwise.slots.request import Usage
 from slotwise.slots.tokens import TokenCache
 
 _TEMPLATE_KEY = "tokenizer.chat_template.rerank"
@@ -19,12 +20,19 @@ _PLACEHOLDER = re.compile(r"\{(query|document)\}")
 class Ranking:
     scores: list[float]  # in the order of the documents
     tokens: int
+    usages: Sequence[Usage] = field(default=(), repr=False, compare=False)
+
+    @property
+    def order(self) -> list[int]:
+        """The documents' indices, best first."""
+        return sorted(range(len(self.scores)), key=lambda index: -self.scores[index])
 
 
 async def rerank(runtime: Runtime, query: Passage, documents: Sequence[Passage], owner: str = "") -> Ranking:
     prompts = await runtime.prepare(_prompts, runtime, query, documents)
-    vectors = await read_vectors(runtime, prompts, owner)
-    return Ranking([float(rows[0, 0]) for rows in vectors], sum(map(len, prompts)))
+    usages: list[Usage] = []
+    vectors = await read_vectors(runtime, prompts, owner, usages)
+    return Ranking([float(rows[0, 0]) for rows in vectors], sum(map(len, prompts)), usages)
 
 
 def _prompts(runtime: Runtime, query: Passage, documents: Sequence[Passage]) -> list[TokenCache]:

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.server.decisions.questions import Query, Question
 from slotwise.server.errors import StartupError
 from slotwise.server.loading.engine_options import context_options, model_options
 from slotwise.server.loading.fit import shrink as fitting
@@ -9,7 +10,6 @@ from slotwise.server.loading.fit.bound import generous_bound
 from slotwise.server.loading.fit.estimate import Estimate, Estimator, draft_path
 from slotwise.server.loading.fit.shrink import MIB, budgets_of, fitted, shrink
 from slotwise.server.loading.purpose import purpose_of
-from slotwise.server.tasks.decide.questions import Query, Question
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.slots.llama.binding.memory import MemoryUse, context_use
 from slotwise.slots.llama.binding.native import lib

@@ -5,8 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-import orjson
-
+from slotwise.server.api.http.dialect import named_frame
 from slotwise.server.api.http.routing import Json
 from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reasoning
 from slotwise.server.tasks.generate import Generation
@@ -89,7 +88,3 @@ async def named_frames(generation: Generation, writer: Writer) -> AsyncGenerator
     async with aclosing(written_events(generation, writer)) as batches:
         async for events in batches:
             yield b"".join(map(named_frame, events))
-
-
-def named_frame(event: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), orjson.dumps(event))

@@ -11,15 +11,17 @@ from fastapi import Response
 from pydantic import Field, StrictInt, field_validator
 
 from slotwise.server.api.common.images import load_images
-from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, new_router
+from slotwise.server.api.http.dialect import Dialect
+from slotwise.server.api.http.routing import Body, Context, Json, Loaded, new_router
 from slotwise.server.conversation import IMAGE_MARK
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.embed import MOST_INPUTS, Passage, embedding_prompts, normalized, read_vectors
 from slotwise.server.tasks.prompts import RawPrompt
-from slotwise.slots.request import Floats
+from slotwise.slots.request import Floats, Usage
 
 router = new_router("Embeddings")
+DIALECT = Dialect([router])
 
 _MEDIA_MARKER = "<__media__>"
 
@@ -76,11 +78,12 @@ class EmbeddingRequest(Body):
 
 
 @router.post("/v1/embeddings")
-async def openai_embeddings(body: EmbeddingRequest, runtime: Loaded, owner: Owner) -> Response:
+async def openai_embeddings(body: EmbeddingRequest, runtime: Loaded, context: Context) -> Response:
     _require_embeddings(runtime)
     if runtime.backend.pooling == "none":
         raise RequestError("pooling is 'none', which gives a vector for each token: use /embeddings, or set --pooling")
-    vectors, tokens = await _embed(body, runtime, owner)
+    vectors, context.usages = await compute(body, runtime, context.owner)
+    tokens = sum(usage.prompt_tokens for usage in context.usages)
     if body.input is None:
         return await runtime.prepare(_native_reply, body, runtime, vectors)
     return await runtime.prepare(_openai_reply, body, runtime, vectors, tokens)
@@ -88,9 +91,8 @@ async def openai_embeddings(body: EmbeddingRequest, runtime: Loaded, owner: Owne
 
 @router.post("/embeddings")
 @router.post("/embedding", include_in_schema=False)
-async def native_embeddings(body: EmbeddingRequest, runtime: Loaded, owner: Owner) -> Response:
-    _require_embeddings(runtime)
-    vectors, _ = await _embed(body, runtime, owner)
+async def native_embeddings(body: EmbeddingRequest, runtime: Loaded, context: Context) -> Response:
+    vectors, context.usages = await compute(body, runtime, context.owner)
     return await runtime.prepare(_native_reply, body, runtime, vectors)
 
 
@@ -103,13 +105,15 @@ def _require_embeddings(runtime: Runtime) -> None:
         raise RequestError(message, 501, "not_supported_error")
 
 
-async def _embed(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple[list[Floats], int]:
+async def compute(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple[list[Floats], list[Usage]]:
+    _require_embeddings(runtime)
     if not (inputs := body.input or body.content):
         raise RequestError('"input" or "content" must be provided')
     if (body.dimensions or 0) > runtime.model.output_width:
         raise RequestError(f"dimensions: the model's vectors have only {runtime.model.output_width}")
     prompts = await runtime.prepare(embedding_prompts, runtime, await _with_images(runtime, inputs))
-    return await read_vectors(runtime, prompts, owner), sum(map(len, prompts))
+    usages: list[Usage] = []
+    return await read_vectors(runtime, prompts, owner, usages), usages
 
 
 async def _with_images(runtime: Runtime, inputs: Sequence[Input]) -> list[RawPrompt | Passage]:
@@ -125,7 +129,7 @@ async def _with_images(runtime: Runtime, inputs: Sequence[Input]) -> list[RawPro
     return prompts
 
 
-def _finished(body: EmbeddingRequest, runtime: Runtime, rows: Floats) -> Floats:
+def cut_and_normalized(body: EmbeddingRequest, runtime: Runtime, rows: Floats) -> Floats:
     norm = runtime.settings.embd_normalize if body.embd_normalize is None else body.embd_normalize
     rows = np.ascontiguousarray(rows[:, : body.dimensions])
     return rows if runtime.backend.pooling == "none" else normalized(rows, norm)
@@ -133,7 +137,7 @@ def _finished(body: EmbeddingRequest, runtime: Runtime, rows: Floats) -> Floats:
 
 def _openai_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats], tokens: int) -> Response:
     data: list[Json] = []
-    for index, row in enumerate(_finished(body, runtime, np.concatenate(vectors))):
+    for index, row in enumerate(cut_and_normalized(body, runtime, np.concatenate(vectors))):
         data.append({"embedding": row, "index": index, "object": "embedding"})
         if body.encoding_format == "base64":
             data[-1] |= {
@@ -145,7 +149,9 @@ def _openai_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats
 
 
 def _native_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats]) -> Response:
-    return _reply([{"index": index, "embedding": _finished(body, runtime, rows)} for index, rows in enumerate(vectors)])
+    return _reply(
+        [{"index": index, "embedding": cut_and_normalized(body, runtime, rows)} for index, rows in enumerate(vectors)]
+    )
 
 
 def _reply(content: object) -> Response:

@@ -6,13 +6,15 @@ from fastapi import Response
 from pydantic import Field, StrictBool, StrictStr
 
 from slotwise.server.api.common.images import load_images
-from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, json_reply, new_router
+from slotwise.server.api.http.dialect import Dialect
+from slotwise.server.api.http.routing import Body, Context, Json, Loaded, json_reply, new_router
+from slotwise.server.decisions.questions import Answer, Query, Question, bad_question, check_image_count
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.decide.questions import Answer, Query, Question, bad_question, check_image_count
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import as_text
 
 router = new_router("Decisions")
+DIALECT = Dialect([router])
 
 _MAX_QUESTIONS = 400
 _FIELDS = {"choice": "choices", "score": "levels"}  # what this dialect calls the criteria
@@ -146,15 +148,16 @@ class DecisionBody(Body):
 
 
 @router.post("/v1/decisions")
-async def create_decision(body: DecisionBody, runtime: Loaded, owner: Owner) -> Response:
+async def create_decision(body: DecisionBody, runtime: Loaded, context: Context) -> Response:
     state, questions, urls = await runtime.prepare(body.as_query)
     images = tuple(await load_images(runtime, urls)) if urls else ()
     try:
         verdict = await runtime.service(Decisions).decide(
-            Query(state, questions, images, (owner, body.prompt_cache_key))
+            Query(state, questions, images, (context.owner, body.prompt_cache_key))
         )
     except RequestError as error:
         raise _in_our_terms(error, questions) from None
+    context.usages = verdict.usages
     answers = [question.answered(verdict.answers[str(index)]) for index, question in enumerate(body.questions)]
     usage = {
         "input_tokens": verdict.input_tokens,

@@ -4,12 +4,14 @@ from datetime import UTC, datetime
 
 from fastapi import Request, Response
 
+from slotwise.server.api.http.dialect import Dialect
 from slotwise.server.api.http.routing import Json, Loaded, json_reply, new_router
 from slotwise.server.errors import RequestError
 from slotwise.server.loading.purpose import Purpose
 from slotwise.server.runtime import Runtime
 
 router = new_router("Operations")
+DIALECT = Dialect([router])
 
 
 @router.get("/health")

@@ -8,14 +8,16 @@ from fastapi import Response
 from pydantic import Field
 
 from slotwise.server.api.common.images import load_images
-from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, json_reply, new_router
+from slotwise.server.api.http.dialect import Dialect
+from slotwise.server.api.http.routing import Body, Context, Json, Loaded, json_reply, new_router
 from slotwise.server.conversation import IMAGE_MARK
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.embed import MOST_INPUTS, Passage
-from slotwise.server.tasks.rerank import rerank
+from slotwise.server.tasks.rerank import Ranking, rerank
 
 router = new_router("Embeddings")
+DIALECT = Dialect([router])
 
 
 class Item(Body):
@@ -41,18 +43,11 @@ class RerankRequest(Body):
 @router.post("/v1/reranking", include_in_schema=False)
 @router.post("/rerank", include_in_schema=False)
 @router.post("/reranking", include_in_schema=False)
-async def rerank_documents(body: RerankRequest, runtime: Loaded, owner: Owner) -> Response:
-    if not runtime.purpose.embeds or runtime.backend.pooling != "rank":
-        message = "This server does not support reranking. Start it with `--reranking`"
-        raise RequestError(message, 501, "not_supported_error")
-    if not (items := body.documents or body.texts):
-        raise RequestError('"documents" or "texts" must be provided')
-    query, *documents = await _passages(runtime, [body.query, *items])
-    ranking = await rerank(runtime, query, documents, owner)
-    order = sorted(range(len(documents)), key=lambda index: -ranking.scores[index])[: body.top_n]
-
+async def rerank_documents(body: RerankRequest, runtime: Loaded, context: Context) -> Response:
+    documents, ranking = await rank(body, runtime, context.owner)
+    context.usages = ranking.usages
     results: list[Json] = []
-    for index in order:
+    for index in ranking.order[: body.top_n]:
         score, text = ranking.scores[index], documents[index].text.rstrip(IMAGE_MARK)
         if body.texts:
             results.append({"index": index, "score": score} | ({"text": text} if body.return_text else {}))
@@ -63,6 +58,16 @@ async def rerank_documents(body: RerankRequest, runtime: Loaded, owner: Owner) -
         return json_reply(results)
     usage = {"prompt_tokens": ranking.tokens, "total_tokens": ranking.tokens}
     return json_reply({"model": body.model or runtime.name, "object": "list", "usage": usage, "results": results})
+
+
+async def rank(body: RerankRequest, runtime: Runtime, owner: str) -> tuple[list[Passage], Ranking]:
+    if not runtime.purpose.embeds or runtime.backend.pooling != "rank":
+        message = "This server does not support reranking. Start it with `--reranking`"
+        raise RequestError(message, 501, "not_supported_error")
+    if not (items := body.documents or body.texts):
+        raise RequestError('"documents" or "texts" must be provided')
+    query, *documents = await _passages(runtime, [body.query, *items])
+    return documents, await rerank(runtime, query, documents, owner)
 
 
 async def _passages(runtime: Runtime, items: Sequence[str | Item]) -> list[Passage]:

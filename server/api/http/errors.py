@@ -67,4 +67,6 @@ def validation_message(problems: Sequence[Any]) -> str:
 
 def _path(problem: Any) -> list[str]:
     parts = [str(part) for part in problem["loc"]]
-    return [part for part in parts[parts[:1] == ["body"] :] if "[" not in part and part not in _TYPE_LABELS]
+    return [
+        part for part in parts[parts[:1] in (["body"], ["query"]) :] if "[" not in part and part not in _TYPE_LABELS
+    ]

@@ -1,10 +1,10 @@
-"""The life of one HTTP exchange: who may make it, its body, its errors, its end and its log line."""
+"""The life of one HTTP request: who may make it, its body, its errors, its end and its log line."""
 
 import asyncio
 import logging
 import time
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from starlette.datastructures import State
 from starlette.responses import RedirectResponse, Response
@@ -12,11 +12,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slotwise.server.api.http.access import Keys, Origins
 from slotwise.server.api.http.body import ClientLeft, read_body
+from slotwise.server.api.http.context import KEY, RequestContext
+from slotwise.server.api.http.dialect import Dialect
 from slotwise.server.api.http.errors import describe
-from slotwise.server.api.http.routing import error_reply, new_id
+from slotwise.server.api.http.routing import new_id
 from slotwise.server.errors import RequestError
 from slotwise.slots.request import Usage
-from slotwise.slots.submission import usages
 
 log = logging.getLogger("slotwise")
 
@@ -53,11 +54,14 @@ class _Reply:
 
 
 class RequestMiddleware:
-    """Pure ASGI middleware. A handler is cancelled when its client leaves, streaming or not."""
+    """Pure ASGI middleware. It cancels the handler when its client leaves, streaming or not."""
 
-    def __init__(self, app: ASGIApp, state: State, api_paths: Collection[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, state: State, api_paths: Collection[str], dialects: Sequence[Dialect] = ()
+    ) -> None:
         self._app = app
         self._state = state
+        self._dialects = dialects
         self._settings = state.settings
         self._keys: Keys = state.keys
         self._origins = Origins(state.settings)
@@ -72,35 +76,39 @@ class RequestMiddleware:
         reply = _Reply(
             send, [(name, request_id.encode()) for name in id_headers] + self._origins.reply_headers(headers)
         )
-        work: list[Usage] = []
-        usages.set(work)
+        scope[KEY] = context = RequestContext(Dialect())
+        scope.pop("route", None)  # of a program that this app is mounted in
         self._state.open_requests += 1
         try:
-            await self._handle(scope, headers, receive, reply)
+            await self._handle(scope, headers, context, receive, reply)
         except ClientLeft:
             pass
         except Exception as exception:
             error = describe(exception)
             if reply.status is None:
-                await error_reply(scope["path"], error)(scope, receive, reply)
+                await context.dialect.error_reply(error)(scope, receive, reply)
             _free_locals(exception)
         finally:
             self._state.open_requests -= 1
-            self._report(scope, request_id, reply, time.perf_counter() - started, work)
+            self._report(scope, request_id, reply, time.perf_counter() - started, context.usages)
 
-    async def _handle(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, reply: _Reply) -> None:
-        prefix = self._settings.api_prefix
+    async def _handle(
+        self, scope: Scope, headers: dict[bytes, bytes], context: RequestContext, receive: Receive, reply: _Reply
+    ) -> None:
+        mounted_at = scope.pop("root_path", "")
+        prefix = (mounted_at if scope["path"].startswith(mounted_at) else "") + self._settings.api_prefix
         if scope["path"] == prefix:
             return await RedirectResponse(f"{prefix}/")(scope, receive, reply)
         if not scope["path"].startswith(f"{prefix}/"):
             raise RequestError(f"Not Found: everything is under {prefix}/", 404, "not_found_error")
         scope["path"] = path = scope["path"][len(prefix) :]
+        context.dialect = next((one for one in self._dialects if path.startswith(one.prefixes)), context.dialect)
         if scope["method"] == "OPTIONS":  # a preflight carries no key
             return await Response(headers=self._origins.preflight_headers(headers))(scope, receive, reply)
         is_page = scope["method"] in ("GET", "HEAD") and path.split("/")[1] not in self._api_roots
         self._origins.check(headers, (scope.get("server") or [""])[0], is_page)
         if not is_page and path not in _PUBLIC:
-            scope["slotwise.owner"] = self._keys.owner(headers)
+            context.owner = self._keys.owner(headers)
         body = await read_body(receive, headers, self._settings.timeout)
         # Bodies are JSON whatever they are labelled, since `curl -d` calls everything a form.
         if not headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
@@ -127,7 +135,7 @@ class RequestMiddleware:
         if handler.done():
             handler.result()
 
-    def _report(self, scope: Scope, request_id: str, reply: _Reply, seconds: float, work: list[Usage]) -> None:
+    def _report(self, scope: Scope, request_id: str, reply: _Reply, seconds: float, work: Sequence[Usage]) -> None:
         """Logs the route's pattern, not the path, and counts: nothing that a client typed."""
         route = getattr(scope.get("route"), "path", "other")
         status = reply.status if reply.status and reply.complete else _CLIENT_LEFT

@@ -1,22 +1,20 @@
-"""What every dialect shares: JSON in and out, event streams, and the way to the runtime."""
+"""What a route is written with: JSON in and out, and the values that FastAPI hands to it."""
 
-import asyncio
 import secrets
-import time
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import aclosing
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
-from starlette.types import Receive, Scope, Send
 
 from slotwise.server.api.http.body import parse_json
-from slotwise.server.api.http.errors import ErrorReply, describe
+from slotwise.server.api.http.context import RequestContext, context_of
+from slotwise.server.api.http.errors import ErrorReply
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.generations import Generations
 
 Json = dict[str, Any]
 
@@ -80,12 +78,22 @@ async def _loaded_runtime(request: Request) -> Runtime:
 Loaded = Annotated[Runtime, Depends(_loaded_runtime)]
 
 
+async def _context(request: Request) -> RequestContext:
+    return context_of(request.scope)
+
+
 async def _owner(request: Request) -> str:
-    """Stands for the caller's API key. Nothing cached or stored passes from one owner to another."""
-    return str(request.scope.get("slotwise.owner", ""))
+    return context_of(request.scope).owner
 
 
+async def _generations(request: Request) -> Generations:
+    generations: Generations = request.app.state.generations
+    return generations
+
+
+Context = Annotated[RequestContext, Depends(_context)]
 Owner = Annotated[str, Depends(_owner)]
+AppGenerations = Annotated[Generations, Depends(_generations)]
 
 
 def new_id(prefix: str) -> str:
@@ -94,73 +102,3 @@ def new_id(prefix: str) -> str:
 
 def json_reply(content: object) -> Response:
     return Response(orjson.dumps(content), media_type="application/json")
-
-
-def data_frame(content: object) -> bytes:
-    return b"data: " + orjson.dumps(content) + b"\n\n"
-
-
-def _error_frame(error: RequestError) -> bytes:
-    return data_frame({"error": error.as_json()})
-
-
-ERROR_SHAPES: dict[str, Callable[[RequestError], object]] = {}
-
-
-def error_shape(path_prefix: str, shape: Callable[[RequestError], object]) -> None:
-    """Give the errors under a path the body that its clients expect."""
-    ERROR_SHAPES[path_prefix] = shape
-
-
-def error_reply(path: str, error: RequestError) -> Response:
-    shape = next((shape for prefix, shape in ERROR_SHAPES.items() if path.startswith(prefix)), None)
-    headers = {"retry-after": "1"} if error.status in (429, 503) else None
-    body = shape(error) if shape else {"error": error.as_json()}
-    return Response(orjson.dumps(body), error.status, headers, "application/json")
-
-
-class EventStream(Response):
-    """Sends ready-made frames. The status waits for the first, so that an early failure is still an HTTP error."""
-
-    media_type = "text/event-stream"
-
-    def __init__(
-        self, frames: AsyncGenerator[bytes, None], error_frame: Callable[[RequestError], bytes] = _error_frame
-    ) -> None:
-        self._frames = frames
-        self._error_frame = error_frame
-        self._started = False
-        self._last_sent = time.monotonic()
-        self.status_code = 200
-        self.background = None
-        self.init_headers({"cache-control": "no-cache", "x-accel-buffering": "no"})
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        pinging = asyncio.create_task(self._ping(send, scope["app"].state.settings.sse_ping_interval))
-        last = b""
-        try:
-            async with aclosing(self._frames) as frames:
-                async for frame in frames:
-                    if frame:
-                        await self._send(send, frame)
-        except Exception as error:
-            if not self._started:
-                raise
-            last = self._error_frame(describe(error))
-        finally:
-            pinging.cancel()
-        await self._send(send, last, more=False)
-
-    async def _send(self, send: Send, data: bytes, more: bool = True) -> None:
-        self._last_sent = time.monotonic()
-        if not self._started:
-            self._started = True
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": data, "more_body": more})
-
-    async def _ping(self, send: Send, interval: int) -> None:
-        """Keeps proxies from closing a stream that waits in the queue, or for a long prompt."""
-        while interval > 0:
-            await asyncio.sleep(self._last_sent + interval - time.monotonic())
-            if time.monotonic() - self._last_sent >= interval:
-                await self._send(send, b":\n\n")

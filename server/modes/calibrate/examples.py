@@ -10,10 +10,10 @@ from typing import Any, get_args
 
 import orjson
 
+from slotwise.server.decisions.questions import Kind, Question
 from slotwise.server.errors import StartupError
 from slotwise.server.modes.calibrate.tables import Record, column_name, read_records, read_text
 from slotwise.server.tasks.decide.calibration import keys_of
-from slotwise.server.tasks.decide.questions import Kind, Question
 
 _STATE_NAMES = ("state", "text", "input", "message", "content", "body", "ticket", "sentence", "utterance", "review")
 _LABEL_NAMES = ("label", "answer", "class", "category", "target", "intent", "expected")

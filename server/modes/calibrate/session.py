@@ -9,6 +9,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from slotwise.server.decisions.questions import Query, Question
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.modes.calibrate import Flags
 from slotwise.server.modes.calibrate.examples import Example, Examples, read_examples, read_question
@@ -16,7 +17,6 @@ from slotwise.server.modes.calibrate.report import report
 from slotwise.server.runtime import open_runtime
 from slotwise.server.tasks.decide import correction
 from slotwise.server.tasks.decide.calibration import Calibration, keys_of
-from slotwise.server.tasks.decide.questions import Query, Question
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.slots.errors import Unservable
 

@@ -1,6 +1,5 @@
 """CSV and JSON Lines as people and spreadsheets save them, to records."""
 
-import codecs
 import csv
 import io
 import json
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.server.errors import StartupError
+from slotwise.server.flags.text_files import UNICODE, decode_text
 
 _DELIMITERS = ",;\t|"
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|(?:#|//).*)*")
@@ -37,15 +37,10 @@ def read_text(path: Path) -> str:
         raise StartupError(f"{path}: {error.strerror}") from None
     if data.startswith(_SPREADSHEETS):
         raise StartupError(f"{path} is a spreadsheet or an archive; save it as CSV")
-    encodings = ("utf-16",) if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else ("utf-8-sig", "cp1252")
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    raise StartupError(f"{path} is not text in a known encoding; save it as UTF-8")
+    text = decode_text(data, (*UNICODE, "windows-1252"))  # the last is Excel's default for CSV
+    if text is None or "\0" in text:
+        raise StartupError(f"{path} is not text in a known encoding; save it as UTF-8")
+    return text.rstrip("\x1a")
 
 
 def read_records(path: Path, is_label: Callable[[str], bool], is_heading: Callable[[str], bool]) -> list[Record]:

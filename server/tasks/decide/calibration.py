@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from slotwise.server.decisions.questions import Answer, Question, default_answer
 from slotwise.server.errors import StartupError
 from slotwise.server.tasks.decide.correction import Correction
-from slotwise.server.tasks.decide.questions import Answer, Question, default_answer
 
 FORMAT = "slotwise-calibration"
 VERSION = 1

@@ -3,24 +3,27 @@
 import asyncio
 import hashlib
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
+from slotwise.server.decisions.questions import Answer, Query, Question, Verdict, default_answer
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.cloze import Caller, Cloze, Frame, fill
 from slotwise.server.tasks.decide.correction import Matrix, softmax
 from slotwise.server.tasks.decide.methods import Method, method_for
-from slotwise.server.tasks.decide.questions import Answer, Query, Question, Verdict, default_answer
 from slotwise.server.tasks.decide.wording import Wording, as_text, wording_of
+from slotwise.slots.request import Usage
 
 _LETTERS_FROM_PARAMETERS = 1_500_000_000  # smaller models pick letters at random
 _REMEMBERED_PRIORS = 4096
+_PRIORS_AT_ONCE = 16  # are tokenised together; this bounds their memory
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Prior:
     references: Matrix | None = None
     computing: asyncio.Lock = field(default_factory=asyncio.Lock)  # if its caller leaves, the next takes over
@@ -50,10 +53,13 @@ class ChatDecider:
         caller = Caller(query.scope, runtime.scheduler.adapters, query.priority)
         askings = await runtime.prepare(self._prepare, query)
         clozes = [cloze for asking in askings for cloze in asking.clozes]
-        await fill(runtime, clozes, caller)
-        # One prior at a time, so that a client that times out and retries finds the earlier ones done.
-        answers = {asking.question.id: _answer(asking, await self._references(asking, caller)) for asking in askings}
-        return Verdict(answers, sum(cloze.length for cloze in clozes), sum(cloze.cached for cloze in clozes))
+        usages = await fill(runtime, clozes, caller)
+        answers = {}
+        for start in range(0, len(askings), _PRIORS_AT_ONCE):
+            group = askings[start : start + _PRIORS_AT_ONCE]
+            for asking, references in zip(group, await self._references(group, caller, usages), strict=True):
+                answers[asking.question.id] = _answer(asking, references)
+        return Verdict(answers, sum(cloze.length for cloze in clozes), sum(cloze.cached for cloze in clozes), usages)
 
     def _prepare(self, query: Query) -> list[_Asking]:
         if query.state is None:
@@ -67,27 +73,36 @@ class ChatDecider:
             askings.append(_Asking(question, wording, hashlib.sha256(repr(wording).encode()).digest(), method, clozes))
         return askings
 
-    async def _references(self, asking: _Asking, caller: Caller) -> Matrix:
-        runtime, method = self._runtime, asking.method
-        if not method.reference_states:
-            return np.empty(0)
+    async def _references(self, askings: list[_Asking], caller: Caller, usages: list[Usage]) -> list[Matrix]:
+        """Each question's scores on its reference states, computed unless they are remembered."""
+        priors = [self._prior(asking, caller) for asking in askings]
+        unknown = {prior: ask.method for prior, ask in zip(priors, askings, strict=True) if prior.references is None}
+        prepared = await self._runtime.prepare(self._reference_clozes, unknown.values()) if unknown else []
+        # One prior at a time, so that a client that times out and retries finds the earlier ones done.
+        for (prior, method), clozes in zip(unknown.items(), prepared, strict=True):
+            async with prior.computing:
+                if prior.references is None:
+                    usages += await fill(self._runtime, list(clozes.values()), caller)
+                    prior.references = np.array([clozes[text].scores for text in method.reference_states])
+        return [prior.references for prior in priors if prior.references is not None]
+
+    def _prior(self, asking: _Asking, caller: Caller) -> _Prior:
+        if not asking.method.reference_states:
+            return _Prior(np.empty(0))
         key = (caller.scope, caller.adapters, asking.digest)
         prior = self._priors.setdefault(key, _Prior())
         self._priors.move_to_end(key)
         if len(self._priors) > _REMEMBERED_PRIORS:
             self._priors.popitem(last=False)
-        async with prior.computing:
-            if prior.references is None:
-                # Equal states are computed once, so that rounding cannot tell apart options that read the same.
-                clozes = await runtime.prepare(
-                    lambda: {
-                        text: Cloze(runtime, Frame(runtime, text), method.blanks[0])
-                        for text in dict.fromkeys(method.reference_states)
-                    }
-                )
-                await fill(runtime, list(clozes.values()), caller)
-                prior.references = np.array([clozes[text].scores for text in method.reference_states])
-            return prior.references
+        return prior
+
+    def _reference_clozes(self, methods: Iterable[Method]) -> list[dict[str, Cloze]]:
+        """By state. Equal states are computed once, so that rounding cannot tell apart options that read the same."""
+        frame = cache(partial(Frame, self._runtime))
+        return [
+            {text: Cloze(self._runtime, frame(text), method.blanks[0]) for text in method.reference_states}
+            for method in methods
+        ]
 
 
 def _answer(asking: _Asking, references: Matrix) -> Answer:

@@ -12,9 +12,9 @@ from slotwise.server.conversation import IMAGE_MARK, Conversation, Image, Messag
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.correction import Matrix
-from slotwise.server.tasks.decide.questions import prefill_all
+from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens, too_long
-from slotwise.slots.request import LogprobQuery, Request, Score
+from slotwise.slots.request import LogprobQuery, Request, Score, Usage
 
 _QUESTION_GOES_HERE = "ZQXJ"
 _WAVE = 128  # requests queued at once: each holds a copy of the state, and other callers get a turn between waves
@@ -117,13 +117,16 @@ class Cloze:
         )
 
 
-async def fill(runtime: Runtime, clozes: Sequence[Cloze], caller: Caller) -> None:
+async def fill(runtime: Runtime, clozes: Sequence[Cloze], caller: Caller) -> list[Usage]:
+    usages = []
     pending = ((cloze, *branch) for cloze in clozes for branch in cloze.requests(caller))
     while wave := list(itertools.islice(pending, _WAVE)):
         results = await prefill_all(runtime, [request for _, request, _ in wave])
         for (cloze, request, nodes), result in zip(wave, results, strict=True):
+            usages.append(result.usage)
             if request.queries[0].index < cloze.length:  # the branch that computed the question
                 cloze.cached = result.usage.cached_tokens
             for node, found in zip(nodes, result.query_results, strict=True):
                 for child, logprob in zip(node.following.values(), found.values, strict=True):
                     child.logprob = node.logprob + float(logprob)
+    return usages

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from slotwise.server.decisions.questions import Decider, Query, Verdict
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.calibration import Calibration, identity, read_calibration
 from slotwise.server.tasks.decide.chat import ChatDecider
 from slotwise.server.tasks.decide.methods import REVISION
-from slotwise.server.tasks.decide.questions import Decider, Query, Verdict
 
 _NO_DECIDER = "this model is served for embeddings; decisions need a chat model or a decision model"
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from slotwise.server.tasks.decide.questions import MAX_LEVELS, Kind, Question, bad_question
+from slotwise.server.decisions.questions import MAX_LEVELS, Kind, Question, bad_question
 
 MAX_OPTIONS = 255
 

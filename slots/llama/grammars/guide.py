@@ -4,6 +4,7 @@ A reply may open with reasoning, which is free but for its budget. The answer fo
 answer or, if it has triggers, the rest of it from the start of the first trigger.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -48,6 +49,8 @@ class Guide:
         self._binding = grammar is not None and not grammar.triggers
         self._seen = b""  # the latest text, in which a tag or trigger may have begun
         self._spent = 0
+        self._budget = thinking.budget if thinking else None
+        self._told_to_answer = threading.Event()
         self._matchers: list[LLMatcher] = []  # a token must suit one of these, if there are any
         self._read: Callable[[int], bool]  # the present state
         if thinking is None:
@@ -72,9 +75,14 @@ class Guide:
         """Move past a token, or refuse it and stay. A mask cannot foresee what a token holds beyond a tag."""
         return self._read(token)
 
+    def end_reasoning(self) -> bool:
+        """Spend the reasoning budget now; any thread may call this. False if there is no reasoning left to end."""
+        self._told_to_answer.set()
+        return self._read in (self._read_opening, self._read_reasoning)
+
     def forced(self) -> list[int]:
         """Move past the tokens that must come next, and return them."""
-        tokens = self._end_reasoning() if self._read == self._read_reasoning else []
+        tokens = self._close_if_spent() if self._read == self._read_reasoning else []
         if self._read != self._read_grammar:
             return tokens
         (matcher,) = self._matchers
@@ -113,11 +121,13 @@ class Guide:
         self._spent += 1
         return True
 
-    def _end_reasoning(self) -> list[int]:
+    def _close_if_spent(self) -> list[int]:
         thinking = self._thinking
-        if thinking is None or thinking.budget is None or self._spent < thinking.budget:
+        if self._told_to_answer.is_set() and (self._budget is None or self._budget > self._spent):
+            self._budget = self._spent
+        if thinking is None or self._budget is None or self._spent < self._budget:
             return []
-        if _inside_character(self._seen) and self._spent < thinking.budget + 3:
+        if _inside_character(self._seen) and self._spent < self._budget + 3:
             return []
         self._answer(b"")
         return self._speller(thinking.closing)

@@ -223,8 +223,6 @@ class LlamaBackend:
         return row
 
     def close(self) -> None:
-        if self._draft:
-            self._draft.close()
         lib.llama_free(self._context)
         self._context = None
 

@@ -26,6 +26,7 @@ class DraftModel:
         _check_vocabulary(model.vocabulary, target)
         self._context, self._limits = create_context(model, options)
         if not (self._limits.rewinds and self._limits.caches):
+            lib.llama_free(self._context)
             raise EngineError("a draft model must be able to roll its memory back, and this kind cannot")
         self._memory = lib.llama_get_memory(self._context)
         self._batch = Batch(self._limits.batch)
@@ -80,6 +81,7 @@ class DraftModel:
 
     def close(self) -> None:
         lib.llama_free(self._context)
+        self._context = None
         self._model.close()
 
 

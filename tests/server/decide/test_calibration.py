@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from slotwise.server.decisions.questions import Answer, Question
 from slotwise.server.errors import StartupError
 from slotwise.server.tasks.decide.calibration import identity, read_calibration
 from slotwise.server.tasks.decide.correction import accuracy, calibration_error, fit, held_out, softmax
-from slotwise.server.tasks.decide.questions import Answer, Question
 
 VERSION_1 = Path(__file__).parent / "recorded" / "calibration-v1.json"
 

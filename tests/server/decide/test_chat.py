@@ -3,13 +3,14 @@ import asyncio
 import numpy as np
 import pytest
 
+from slotwise.server.decisions.questions import Query, Question, choice_confidence, score_confidence
 from slotwise.server.flags.table import Settings
 from slotwise.server.runtime import open_runtime
 from slotwise.server.tasks.decide.cloze import Blank, Caller, Cloze, Frame, fill
 from slotwise.server.tasks.decide.methods import Letters, Words, method_for
-from slotwise.server.tasks.decide.questions import Query, Question, choice_confidence, read_all, score_confidence
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import wording_of
+from slotwise.server.tasks.prefill import read_all
 from slotwise.slots.request import LogprobQuery, Request, Score
 from slotwise.slots.tokens import TokenCache
 from tests.decision_models.architectures import qwen35

@@ -1,8 +1,8 @@
 import pytest
 
+from slotwise.server.decisions.questions import Question
 from slotwise.server.errors import StartupError
 from slotwise.server.modes.calibrate.examples import read_examples, read_question
-from slotwise.server.tasks.decide.questions import Question
 
 TEAM = Question("team", "choice", "Which team?", {"billing": None, "tech_support": None})
 ROWS = [("Charged twice, café", "billing"), ('It says "no"; why', "tech_support")]

@@ -1,9 +1,8 @@
 from pathlib import Path
 
-import gguf
 import pytest
 
-from slotwise.server.models.gguf_file import BITS_PER_WEIGHT
+from slotwise.server.models.gguf_file import model_stem
 from slotwise.server.models.locate import LocalModel, ModelSource, locate
 from tests.server.models.samples import gguf_bytes, refusal
 
@@ -62,7 +61,6 @@ def test_wrong_paths_and_flags_are_explained(tmp_path: Path) -> None:
     assert "q8_0, f16" in refusal(locate, ModelSource(path="m", weight_type="q3_k"))
 
 
-def test_type_sizes_agree_with_the_gguf_package() -> None:
-    for kind, bits in BITS_PER_WEIGHT.items():
-        weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType(kind)]
-        assert bits == size * 8 / weights
+@pytest.mark.parametrize("name", ["m-Q8_0.gguf", "m-Q8_0-00002-of-00003.gguf"])
+def test_shards_share_a_stem(name):
+    assert model_stem(name) == "m-Q8_0"

@@ -6,19 +6,11 @@ from collections.abc import Iterator
 import orjson
 from fastapi import Response
 
-from slotwise.server.api.common.blocks import Block, named_frame, named_frames, write_whole
+from slotwise.server.api.common.blocks import Block, named_frames, write_whole
 from slotwise.server.api.common.options import timings
 from slotwise.server.api.dialects.anthropic.request import MessagesBody
-from slotwise.server.api.http.routing import (
-    EventStream,
-    Json,
-    Loaded,
-    Owner,
-    error_shape,
-    json_reply,
-    new_id,
-    new_router,
-)
+from slotwise.server.api.http.routing import Context, Json, Loaded, json_reply, new_router
+from slotwise.server.api.http.streaming import EventStream
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks import generate
 from slotwise.slots.request import Finished, Usage
@@ -50,7 +42,7 @@ class _Writer:
     def __init__(self, generation: generate.Generation) -> None:
         self._stops = generation.options.stop
         self.message: Json = {
-            "id": new_id("msg_"),
+            "id": f"msg_{generation.id}",
             "type": "message",
             "role": "assistant",
             "model": generation.runtime.name,
@@ -109,7 +101,7 @@ def _usage(usage: Usage) -> Json:
     }
 
 
-def _error(error: RequestError) -> Json:
+def error_body(error: RequestError) -> Json:
     kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     message = str(error)
     if error.kind == "exceed_context_size_error":  # Anthropic's clients know an overflow by its own wording
@@ -118,15 +110,14 @@ def _error(error: RequestError) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message, **error.details}}
 
 
-error_shape("/v1/messages", _error)
-
-
 @router.post("/v1/messages")
-async def messages(body: MessagesBody, runtime: Loaded, owner: Owner) -> Response:
-    generation = await generate.chat(runtime, await body.conversation(runtime), body.options(owner))
+async def messages(body: MessagesBody, runtime: Loaded, context: Context) -> Response:
+    generation = context.track(
+        await generate.chat(runtime, await body.conversation(runtime), body.options(context.owner))
+    )
     writer = _Writer(generation)
     if body.stream:
-        return EventStream(named_frames(generation, writer), lambda error: named_frame(_error(error)))
+        return EventStream(named_frames(generation, writer))
     await write_whole(generation, writer)
     return json_reply(writer.message)
 

@@ -12,7 +12,9 @@ from pydantic import Field, StrictInt
 from slotwise.server.api.common.images import load_images
 from slotwise.server.api.common.logprobs import token_entries
 from slotwise.server.api.common.options import GenerationBody, Prompts, prompt_progress, split_prompts, timings
-from slotwise.server.api.http.routing import Body, EventStream, Json, Loaded, Owner, data_frame, json_reply, new_router
+from slotwise.server.api.http.dialect import data_frame
+from slotwise.server.api.http.routing import Body, Context, Json, Loaded, json_reply, new_router
+from slotwise.server.api.http.streaming import EventStream
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
@@ -74,7 +76,7 @@ def sampler_settings(runtime: Runtime, sampling: Sampling, limit: int | None) ->
 
 @router.post("/completion")
 @router.post("/completions", include_in_schema=False)
-async def completion(body: CompletionBody, runtime: Loaded, owner: Owner) -> Response:
+async def completion(body: CompletionBody, runtime: Loaded, context: Context) -> Response:
     items: Any = [body.prompt] if isinstance(body.prompt, MediaPrompt) else body.prompt
     if isinstance(items, list) and any(isinstance(item, MediaPrompt) for item in items):
         prompts = await _with_images(runtime, items)
@@ -82,17 +84,17 @@ async def completion(body: CompletionBody, runtime: Loaded, owner: Owner) -> Res
         prompts = list(split_prompts(items))
     if not prompts:
         raise RequestError("prompt: the list is empty")
-    return await _respond(await generate.complete(runtime, prompts, body.options(owner)), body)
+    return await _respond(context.track(await generate.complete(runtime, prompts, body.options(context.owner))), body)
 
 
 @router.post("/infill")
-async def infill(body: InfillBody, runtime: Loaded, owner: Owner) -> Response:
+async def infill(body: InfillBody, runtime: Loaded, context: Context) -> Response:
     """Writes what belongs between a prefix and a suffix, on a model trained for that."""
-    options = body.options(owner)
+    options = body.options(context.owner)
     extra = [Snippet(file.filename, file.text) for file in body.input_extra]
     prefix, suffix = ([text] if isinstance(text, str) else text for text in (body.input_prefix, body.input_suffix))
     tokens = await runtime.prepare(infill_prompt, runtime, prefix, suffix, body.prompt, extra, options.max_tokens)
-    return await _respond(await generate.complete(runtime, [tokens], options), body)
+    return await _respond(context.track(await generate.complete(runtime, [tokens], options)), body)
 
 
 async def _with_images(runtime: Runtime, items: Sequence[MediaPrompt | str | list[int | str]]) -> list[RawPrompt]:

@@ -13,12 +13,14 @@ from slotwise.server.api.common.options import TopCount
 from slotwise.server.api.dialects.openai import envelope
 from slotwise.server.api.dialects.openai.messages import ChatMessage
 from slotwise.server.api.dialects.openai.tools import ChatTool, ToolChoice, toolbox
-from slotwise.server.api.http.routing import EventStream, Json, Loaded, Owner, json_reply, new_router
+from slotwise.server.api.http.routing import AppGenerations, Body, Context, Json, Loaded, Owner, json_reply, new_router
+from slotwise.server.api.http.streaming import EventStream
 from slotwise.server.conversation import IMAGE_MARK, Conversation
 from slotwise.server.errors import RequestError
 from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reasoning
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import generate
+from slotwise.server.tasks.options import Options
 from slotwise.server.tasks.replies import Delta, Event, Reply
 from slotwise.server.templates.system_prompt import with_system_prompt
 from slotwise.server.templates.tokenizer import unescape
@@ -37,6 +39,10 @@ class ChatBody(envelope.CompletionBody, ConversationBody):
     echo: bool = Field(False, description="Repeat a continued assistant message in the reply")
     add_generation_prompt: bool = True
     continue_final_message: bool | Literal["content"] = False
+    reasoning_control: bool = Field(False, description="Lets /v1/chat/completions/control end the reasoning")
+
+    def options(self, owner: str, logprobs: int | None = None) -> Options:
+        return replace(super().options(owner, logprobs), reasoning_control=self.reasoning_control)
 
     async def conversation(self, runtime: Runtime) -> Conversation:
         turns = [message.as_turn() for message in self.messages]
@@ -46,6 +52,11 @@ class ChatBody(envelope.CompletionBody, ConversationBody):
         conversation = await self.assemble(runtime, turns, tools)
         continues = conversation.continues or bool(self.continue_final_message)
         return replace(conversation, continues=continues, add_generation_prompt=self.add_generation_prompt)
+
+
+class ControlBody(Body):
+    id: str = Field(min_length=1, description="Of a chat completion that is being streamed")
+    action: Literal["reasoning_end"]
 
 
 class _Choices:
@@ -108,12 +119,12 @@ def _finish_reason(finished: Finished, called: bool) -> str:
 
 @router.post("/v1/chat/completions")
 @router.post("/chat/completions", include_in_schema=False)
-async def chat_completions(body: ChatBody, runtime: Loaded, owner: Owner) -> Response:
+async def chat_completions(body: ChatBody, runtime: Loaded, context: Context) -> Response:
     if body.top_logprobs and not body.logprobs:
         raise RequestError("top_logprobs needs logprobs to be true")
-    options = body.options(owner, body.top_logprobs if body.logprobs else None)
+    options = body.options(context.owner, body.top_logprobs if body.logprobs else None)
     conversation = await body.conversation(runtime)
-    generation = await generate.chat(runtime, conversation, options)
+    generation = context.track(await generate.chat(runtime, conversation, options))
     echoed = conversation.messages[-1].content if body.echo and conversation.continues else ""
     choices = _Choices(generation, echoed.replace(IMAGE_MARK, ""))
     if body.stream:
@@ -121,6 +132,18 @@ async def chat_completions(body: ChatBody, runtime: Loaded, owner: Owner) -> Res
     replies = await generation.replies()
     endings = [reply.finished for reply in replies]
     return json_reply(envelope.whole(generation, "chat.completion", list(map(choices.whole, replies)), endings))
+
+
+@router.post("/v1/chat/completions/control")
+async def control(body: ControlBody, generations: AppGenerations, owner: Owner) -> Response:
+    """Ends the reasoning of a running reply, which then goes on to its answer."""
+    if (generation := generations.running(owner, body.id.removeprefix("chatcmpl-"))) is None:
+        return json_reply({"success": False, "message": "no running completion has this id"})
+    try:
+        generation.end_reasoning()
+    except RequestError as error:
+        return json_reply({"success": False, "message": str(error)})
+    return json_reply({"success": True})
 
 
 @router.post("/v1/chat/completions/input_tokens")

@@ -9,7 +9,8 @@ from fastapi import Response
 from slotwise.server.api.common.logprobs import token_entries
 from slotwise.server.api.common.options import Prompts, TopCount, split_prompts
 from slotwise.server.api.dialects.openai import envelope
-from slotwise.server.api.http.routing import EventStream, Json, Loaded, Owner, json_reply, new_router
+from slotwise.server.api.http.routing import Context, Json, Loaded, json_reply, new_router
+from slotwise.server.api.http.streaming import EventStream
 from slotwise.server.tasks import generate
 from slotwise.server.tasks.replies import Delta, Event
 from slotwise.slots.request import LogprobResult, Prefilled, Progress, SampledToken
@@ -77,11 +78,11 @@ def _alternatives(entry: Json) -> dict[str, float] | None:
 
 
 @router.post("/v1/completions")
-async def completions(body: TextBody, runtime: Loaded, owner: Owner) -> Response:
+async def completions(body: TextBody, runtime: Loaded, context: Context) -> Response:
     prompts = split_prompts(body.prompt)
-    options = body.options(owner, body.logprobs)
+    options = body.options(context.owner, body.logprobs)
     options = replace(options, prompt_logprobs=body.echo and options.logprobs is not None)
-    generation = await generate.complete(runtime, prompts, options)
+    generation = context.track(await generate.complete(runtime, prompts, options))
     choices = [
         _Choice(generation, index, prompts[index // options.n] if body.echo else None)
         for index in range(len(generation.requests))

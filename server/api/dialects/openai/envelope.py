@@ -7,7 +7,7 @@ from contextlib import aclosing
 import orjson
 
 from slotwise.server.api.common.options import GenerationBody, prompt_progress, timings
-from slotwise.server.api.http.routing import Body, Json, new_id
+from slotwise.server.api.http.routing import Body, Json
 from slotwise.server.tasks.generate import Generation
 from slotwise.server.tasks.replies import Event
 from slotwise.slots.request import Finished, Prefilled, Progress, Usage
@@ -26,7 +26,7 @@ class CompletionBody(GenerationBody):
 
 def _head(generation: Generation, kind: str) -> Json:
     return {
-        "id": new_id("cmpl-" if kind == "text_completion" else "chatcmpl-"),
+        "id": ("cmpl-" if kind == "text_completion" else "chatcmpl-") + generation.id,
         "object": kind,
         "created": int(time.time()),
         "model": generation.runtime.name,

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import count
 
-from slotwise.server.api.common.blocks import Block, named_frame
+from slotwise.server.api.common.blocks import Block
 from slotwise.server.api.common.options import timings
 from slotwise.server.api.dialects.responses.request import ResponsesBody
 from slotwise.server.api.dialects.responses.tools import offer
+from slotwise.server.api.http.dialect import named_frame
 from slotwise.server.api.http.routing import Json, new_id
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.generate import Generation
@@ -28,7 +29,7 @@ class ResponseWriter:
         offered = [tool.model_dump(exclude_unset=True) for tool in body.tools if offer([tool])]
         choice = body.tool_choice
         self.response: Json = {
-            "id": new_id("resp_"),
+            "id": f"resp_{generation.id}",
             "object": "response",
             "created_at": int(time.time()),
             "model": generation.runtime.name,

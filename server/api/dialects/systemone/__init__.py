@@ -1,5 +1,8 @@
 """/v1/systemone, as llama-server and typesafe-sdk speak it."""
 
 from slotwise.server.api.dialects.systemone.route import router
+from slotwise.server.api.http.dialect import Dialect
 
-__all__ = ["router"]
+__all__ = ["DIALECT", "router"]
+
+DIALECT = Dialect([router])

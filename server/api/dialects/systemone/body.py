@@ -10,8 +10,8 @@ from starlette.datastructures import UploadFile
 
 from slotwise.server.api.http.body import parse_json
 from slotwise.server.api.http.routing import Body
+from slotwise.server.decisions.questions import MAX_IMAGES, MAX_QUESTIONS, Kind, Question, bad_question
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.decide.questions import MAX_IMAGES, MAX_QUESTIONS, Kind, Question, bad_question
 
 _LARGEST_PART = 1 << 30  # the limit on the whole body comes first
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from slotwise.server.api.dialects.systemone.body import Asset, SystemOneBody
+from slotwise.server.decisions.questions import Question, check_image_count
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.decide.questions import Question, check_image_count
 
 Source = str | bytes  # a URL or base64 text, or the contents of a file
 

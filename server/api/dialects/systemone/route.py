@@ -1,14 +1,16 @@
 """The route, and answers in its wire format."""
 
+from dataclasses import replace
 from typing import Any
 
 from fastapi import Request, Response
 
 from slotwise.server.api.common.images import load_images
 from slotwise.server.api.dialects.systemone.body import SystemOneBody, parse_body, read_parts
-from slotwise.server.api.dialects.systemone.media import separate_images
-from slotwise.server.api.http.routing import Json, Loaded, Owner, json_reply, new_router
-from slotwise.server.tasks.decide.questions import Answer, Query, Question
+from slotwise.server.api.dialects.systemone.media import Source, separate_images
+from slotwise.server.api.http.routing import Context, Json, Loaded, json_reply, new_router
+from slotwise.server.decisions.questions import Answer, Query, Question
+from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import as_text
 
@@ -33,16 +35,23 @@ def _described_body() -> Json:
 
 
 @router.post("/v1/systemone", openapi_extra=_described_body())
-async def system_one(request: Request, runtime: Loaded, owner: Owner) -> Response:
-    data, parts = await read_parts(request)
-    body = await runtime.prepare(parse_body, data)
-    state, questions, sources = await runtime.prepare(separate_images, body, parts)
-    images = tuple(await load_images(runtime, sources)) if sources else ()
-    query = Query(state, questions, images, (owner, body.cache_salt or ""), body.priority or 0)
+async def system_one(request: Request, runtime: Loaded, context: Context) -> Response:
+    query = await read_query(runtime, *await read_parts(request), context.owner)
     verdict = await runtime.service(Decisions).decide(query)
-    answers = {question.id: _as_json(question, verdict.answers[question.id]) for question in questions}
+    context.usages = verdict.usages
+    answers = {question.id: _as_json(question, verdict.answers[question.id]) for question in query.questions}
     usage = {"input_tokens": verdict.input_tokens, "output_tokens": 0}
     return json_reply({"model": runtime.name, "answers": answers, "usage": usage})
+
+
+async def read_query(runtime: Runtime, data: bytes, parts: dict[str, bytes], owner: str) -> Query:
+    def parse() -> tuple[Query, list[Source]]:
+        body = parse_body(data)
+        state, questions, sources = separate_images(body, parts)
+        return Query(state, questions, (), (owner, body.cache_salt or ""), body.priority or 0), sources
+
+    query, sources = await runtime.prepare(parse)
+    return replace(query, images=tuple(await load_images(runtime, sources)))
 
 
 def _as_json(question: Question, answer: Answer) -> Json:

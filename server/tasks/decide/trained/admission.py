@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from slotwise.server.decisions.items import Item
+from slotwise.server.decisions.questions import Query, Question, bad_question
+from slotwise.server.decisions.traits import Traits
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.decide.questions import Query, Question, bad_question
-from slotwise.server.tasks.decide.trained.items import Item
-from slotwise.server.tasks.decide.trained.traits import Traits
 
 _ALIASES = {"no": "false", "yes": "true"}
 

@@ -7,20 +7,13 @@ from itertools import accumulate
 
 import numpy as np
 
+from slotwise.server.decisions.formatting import compact_json, sorted_keys
+from slotwise.server.decisions.items import Item
+from slotwise.server.decisions.questions import Answer, Question, default_answer
+from slotwise.server.decisions.traits import Traits
 from slotwise.server.errors import RequestError, StartupError
-from slotwise.server.tasks.decide.questions import Answer, Question, default_answer
-from slotwise.server.tasks.decide.trained.formatting import compact_json, sorted_keys
-from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.readout import Scores
-from slotwise.server.tasks.decide.trained.traits import Traits
 from slotwise.slots.llama.models.model import Model
-
-
-def entropy_confidence(probabilities: Sequence[float]) -> float:
-    if len(probabilities) == 1:
-        return 1.0
-    entropy = -sum(p * math.log(p) for p in probabilities if p > 0)
-    return min(1.0, max(0.0, 1 - entropy / math.log(len(probabilities))))
 
 
 def _numbers(model: Model, group: str, above: float) -> dict[str, float]:

@@ -3,18 +3,30 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from slotwise.server.decisions.items import Item
+from slotwise.server.decisions.questions import Query, Verdict
+from slotwise.server.decisions.table import TYPES, ReadoutKind
 from slotwise.server.errors import StartupError
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.decide.questions import Query, Verdict, prefill_all
 from slotwise.server.tasks.decide.trained.admission import admit
 from slotwise.server.tasks.decide.trained.answers import Answerer
-from slotwise.server.tasks.decide.trained.items import Item
+from slotwise.server.tasks.decide.trained.logits import LabelLogits, PackedLogits
+from slotwise.server.tasks.decide.trained.markers import BudgetedMasks, HeadedMasks, Pointer
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet
-from slotwise.server.tasks.decide.trained.readout import Pass, Scores
-from slotwise.server.tasks.decide.trained.table import TYPES
+from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
+from slotwise.server.tasks.decide.trained.spans import SpanHead
+from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import too_long
 from slotwise.slots.request import Request
 
+_READOUTS: dict[ReadoutKind, type[Readout]] = {
+    ReadoutKind.LABEL_LOGITS: LabelLogits,
+    ReadoutKind.PACKED_LOGITS: PackedLogits,
+    ReadoutKind.POINTER: Pointer,
+    ReadoutKind.HEADED_MASKS: HeadedMasks,
+    ReadoutKind.BUDGETED_MASKS: BudgetedMasks,
+    ReadoutKind.SPAN_HEAD: SpanHead,
+}
 # Made-up questions. Where their prompts first differ from a real question's is where the shared state ends.
 _DECOYS = (Item("Zq", "noul", "Zq", {"false": None, "true": None}), Item("Xj", "choice", "Xj", {"Xj": None}))
 
@@ -29,7 +41,7 @@ class TrainedDecider:
         readout, self._traits = TYPES[name]
         self._runtime = runtime
         self._prompter = Prompter(runtime, self._traits)
-        self._readout = readout(self._prompter)
+        self._readout = _READOUTS[readout](self._prompter)
         self._answerer = Answerer(runtime.model, self._traits)
 
     async def decide(self, query: Query) -> Verdict:
@@ -44,7 +56,7 @@ class TrainedDecider:
             for question in query.questions
         }
         usages = [event.usage for event in done]
-        return Verdict(answers, sum(u.prompt_tokens for u in usages), sum(u.cached_tokens for u in usages))
+        return Verdict(answers, sum(u.prompt_tokens for u in usages), sum(u.cached_tokens for u in usages), usages)
 
     def _plan(self, query: Query) -> tuple[list[Item], list[Pass]]:
         limits = self._runtime.limits

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from slotwise.server.decisions.items import Item
 from slotwise.server.errors import StartupError
-from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
 from slotwise.slots.llama.step.marks import mask_token, separator_token

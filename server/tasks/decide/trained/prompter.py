@@ -7,11 +7,11 @@ from typing import Any
 from jinja2 import TemplateSyntaxError
 
 from slotwise.server.conversation import IMAGE_MARK
+from slotwise.server.decisions.items import Item
+from slotwise.server.decisions.questions import Query
+from slotwise.server.decisions.traits import Traits
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.decide.questions import Query
-from slotwise.server.tasks.decide.trained.items import Item
-from slotwise.server.tasks.decide.trained.traits import Traits
 from slotwise.server.tasks.prompts import image_tokens, refuse_if_hopeless, rendered_tokens
 from slotwise.server.templates.jinja import compile_template
 from slotwise.slots.tokens import TokenCache

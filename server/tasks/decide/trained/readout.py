@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from slotwise.server.tasks.decide.trained.items import Item
+from slotwise.server.decisions.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet
 from slotwise.slots.request import LogprobResult, Request
 

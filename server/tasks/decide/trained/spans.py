@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
+from slotwise.server.decisions.items import Item
+from slotwise.server.decisions.questions import bad_question
 from slotwise.server.errors import StartupError
-from slotwise.server.tasks.decide.questions import bad_question
-from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet, bad_layout
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
 from slotwise.slots.llama.step.marks import supports_marks

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from slotwise.server.tasks.decide.questions import MAX_LEVELS
-from slotwise.server.tasks.decide.trained.formatting import Formatter
-from slotwise.server.tasks.decide.trained.labels import Labels
+from slotwise.server.decisions.formatting import Formatter
+from slotwise.server.decisions.labels import Labels
+from slotwise.server.decisions.questions import MAX_LEVELS
 
 
 def usual_bucket(options: int) -> str:
@@ -37,3 +37,5 @@ class Traits:
     confidence: Callable[[Sequence[float]], float] | None = None  # if not the API's own formulas
     median_score: bool = False
     text_legend: bool = False  # a level that is not a string comes back as JSON text
+
+    generates: bool = False  # it can also chat

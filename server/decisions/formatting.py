@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
-from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.decide.trained.items import Item
+from slotwise.server.decisions.items import Item
+from slotwise.slots.llama.models.vocabulary import Vocabulary
 from slotwise.slots.llama.step.marks import mask_token
+from slotwise.slots.step import Limits
 
 _BARRED = re.compile(r"<\|([A-Za-z0-9_]+)\|>")
 
@@ -38,10 +39,17 @@ def _alternatives(texts: list[str]) -> str:
     return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
 
+class Served(Protocol):
+    """The part of a Runtime that a formatter needs."""
+
+    vocabulary: Vocabulary
+    limits: Limits
+
+
 class Formatter:
     """Leaves values as they are."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Served) -> None:
         self._vocabulary = runtime.vocabulary
 
     def value(self, value: Any) -> Any:
@@ -74,7 +82,7 @@ class BlankMasks(Formatter):
 
 
 class ZeroWidthBreaks(Formatter):
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Served) -> None:
         super().__init__(runtime)
         control = [text for text, token in self._vocabulary.special.items() if token.control and len(text) > 1]
         self._first_character = re.compile(f"(?=(?:{_alternatives(control)})).", re.DOTALL)
@@ -106,7 +114,7 @@ class QuotedJson(Formatter):
 
     LONGEST_STATE = 32000  # tokens
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Served) -> None:
         super().__init__(runtime)
         self._special = re.compile(_alternatives(list(self._vocabulary.special)))
         self._window = runtime.limits.window

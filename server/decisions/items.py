@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from slotwise.server.tasks.decide.questions import Kind
+from slotwise.server.decisions.questions import Kind
 
 
 @dataclass(frozen=True, slots=True)

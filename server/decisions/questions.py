@@ -1,13 +1,13 @@
 """What a decider is asked and what it answers, with the arithmetic that all deciders share."""
 
+import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
-from slotwise.server.runtime import Runtime
-from slotwise.slots.request import LogprobResult, Prefilled, Request
+from slotwise.slots.request import Usage
 
 Kind = Literal["choice", "score", "noul"]
 
@@ -55,6 +55,7 @@ class Verdict:
     answers: dict[str, Answer]  # by question id
     input_tokens: int
     cached_tokens: int = 0
+    usages: Sequence[Usage] = field(default=(), repr=False, compare=False)  # of each prompt that was run
 
 
 class Decider(Protocol):
@@ -89,6 +90,13 @@ def score_confidence(probabilities: Sequence[float]) -> float:
     return max(0.0, 1 - spread / even_spread)
 
 
+def entropy_confidence(probabilities: Sequence[float]) -> float:
+    if len(probabilities) == 1:
+        return 1.0
+    entropy = -sum(p * math.log(p) for p in probabilities if p > 0)
+    return min(1.0, max(0.0, 1 - entropy / math.log(len(probabilities))))
+
+
 def default_answer(question: Question, probabilities: dict[str, float]) -> Answer:
     """The usual confidence and, for a score question, the mean level and the legend."""
     values = list(probabilities.values())
@@ -98,14 +106,3 @@ def default_answer(question: Question, probabilities: dict[str, float]) -> Answe
     return Answer(
         probabilities, score_confidence(values), mean, dict(zip(probabilities, question.criteria, strict=True))
     )
-
-
-async def prefill_all(runtime: Runtime, requests: Sequence[Request]) -> list[Prefilled]:
-    """The readings and usage of each request. Cancelling this cancels them."""
-    with runtime.scheduler.submit(requests) as stream:
-        done = [event async for events in stream for event in events if isinstance(event, Prefilled)]
-    return sorted(done, key=lambda event: event.index)
-
-
-async def read_all(runtime: Runtime, requests: Sequence[Request]) -> list[Sequence[LogprobResult]]:
-    return [event.query_results for event in await prefill_all(runtime, requests)]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import chain, product
 from string import ascii_letters, ascii_lowercase, ascii_uppercase
 
+from slotwise.server.decisions.items import Item
+from slotwise.server.decisions.questions import bad_question
 from slotwise.server.errors import StartupError
-from slotwise.server.tasks.decide.questions import bad_question
-from slotwise.server.tasks.decide.trained.items import Item
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.step.marks import decision_labels
 

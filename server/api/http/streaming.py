@@ -1,0 +1,119 @@
+"""Responses that stream: a generation's frames, straight to the client or through a log that can be replayed."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import partial
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from slotwise.server.api.http.context import context_of
+from slotwise.server.api.http.dialect import Dialect
+from slotwise.server.api.http.errors import describe
+from slotwise.server.errors import RequestError
+from slotwise.server.tasks.generations import Generations, Write
+from slotwise.server.tasks.output_log import OutputLog
+
+MAX_CONVERSATION_ID = 256  # characters
+
+
+class _Body:
+    """The status waits for the first bytes, so that an early failure is still an HTTP error."""
+
+    def __init__(self, send: Send, media_type: str) -> None:
+        self._send = send
+        self._headers = {"content-type": media_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
+        self.started = False
+
+    async def write(self, data: bytes, more: bool = True) -> None:
+        if not self.started:
+            self.started = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": Headers(self._headers).raw})
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+    async def copy(self, output: OutputLog, offset: int, error_frame: Callable[[RequestError], bytes]) -> None:
+        try:
+            async for data in output.follow(offset):
+                await self.write(data)
+        except RequestError as error:
+            if not self.started:
+                raise
+            await self.write(error_frame(error))
+
+
+class EventStream(Response):
+    """Sends the ready-made frames of the request's generation. With X-Conversation-Id, it outlives the connection."""
+
+    def __init__(
+        self, frames: AsyncGenerator[bytes, None], error_frame: Callable[[RequestError], bytes] | None = None
+    ) -> None:
+        super().__init__()
+        self._frames = frames
+        self._error_frame = error_frame
+        self._started = False
+        self._last_written = time.monotonic()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        context, state = context_of(scope), scope["app"].state
+        generations: Generations = state.generations
+        assert context.generation
+        body = _Body(send, context.dialect.framing.media_type)
+        produce = partial(self._produce, context.dialect, state.settings.sse_ping_interval)
+        if name := _conversation_id(scope):
+            generations.run_detached(context.generation, name, produce)
+            await body.copy(context.generation.output, 0, self._error_frame or context.dialect.error_frame)
+        else:
+            await generations.run(context.generation, produce, body.write)
+        await body.write(b"", more=False)
+
+    async def _produce(self, dialect: Dialect, ping_interval: int, write: Write) -> None:
+        pinging = asyncio.create_task(self._ping(write, dialect.framing.ping, ping_interval))
+        try:
+            async with aclosing(self._frames) as frames:
+                async for frame in frames:
+                    if frame:
+                        await self._write(write, frame)
+        except Exception as error:
+            if not self._started:
+                raise describe(error) from None
+            await write((self._error_frame or dialect.error_frame)(describe(error)))
+        finally:
+            pinging.cancel()
+
+    async def _write(self, write: Write, data: bytes) -> None:
+        self._started, self._last_written = True, time.monotonic()
+        await write(data)
+
+    async def _ping(self, write: Write, ping: bytes, interval: int) -> None:
+        """Keeps proxies from closing a stream that waits in the queue, or for a long prompt."""
+        while interval > 0:
+            await asyncio.sleep(self._last_written + interval - time.monotonic())
+            if time.monotonic() - self._last_written >= interval:
+                await self._write(write, ping)
+
+
+class Replay(Response):
+    """Sends a log from a byte offset, and then follows it to its end."""
+
+    def __init__(self, output: OutputLog, offset: int) -> None:
+        super().__init__()
+        output.check_offset(offset)
+        self._output, self._offset = output, offset
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        dialect = context_of(scope).dialect
+        body = _Body(send, dialect.framing.media_type)
+        await body.write(b"")
+        await body.copy(self._output, self._offset, dialect.error_frame)
+        await body.write(b"", more=False)
+
+
+def _conversation_id(scope: Scope) -> str:
+    """Read as UTF-8, as it will be when it comes back in a query or in JSON."""
+    name: str = dict(scope["headers"]).get(b"x-conversation-id", b"").decode(errors="replace")
+    if len(name) > MAX_CONVERSATION_ID:
+        raise RequestError(f"X-Conversation-Id is longer than the limit of {MAX_CONVERSATION_ID} characters")
+    return name

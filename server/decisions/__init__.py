@@ -1,0 +1,1 @@
+"""What a decision is, and how the types of decision model differ. tasks/decide/ runs them."""
