@@ -16,7 +16,7 @@ import gguf
 from benchmarks import prose
 from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant, Json
-from benchmarks.rounds import ratio, turns
+from benchmarks.rounds import play_rounds, ratio
 
 QUESTIONS, STATE_TOKENS = 16, 700
 TEMPLATE = (
@@ -64,12 +64,9 @@ async def one_round(server: Contestant, number: int) -> list[tuple[float, Json]]
 
 
 async def race(servers: list[Contestant], rounds: int) -> None:
-    results: list[list[list[tuple[float, Json]]]] = [[], []]
     for server in servers:
         await server.post("/v1/systemone", {"state": "Hello.", "questions": questions(Random(-1))})
-    for number in range(rounds):
-        for side in turns(2, number):
-            results[side].append(await one_round(servers[side], number))
+    results, _ = await play_rounds(lambda side, draw: one_round(servers[side], draw), 2, rounds)
     print("| Workload | Ratio | Median seconds | Input tokens |\n|---|---|---|---|")
     for index, title in enumerate(WORKLOADS):
         seconds = [[result[index][0] for result in side] for side in results]

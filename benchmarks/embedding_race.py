@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.arguments import model_file, race_parser
 from benchmarks.contestant import Contestant
 from benchmarks.prose import sentence
-from benchmarks.rounds import ratio, turns
+from benchmarks.rounds import play_rounds, ratio
 
 LEAST_AGREEMENT = 0.999  # cosine between the two servers' vectors
 
@@ -28,19 +28,19 @@ def parse_arguments() -> argparse.Namespace:
 
 async def run_rounds(servers: list[Contestant], rounds: int, count: int) -> list[list[float]]:
     """Each server's texts per second, round by round, after one round to warm up."""
-    speeds: list[list[float]] = [[], []]
-    for number in range(rounds + 1):
-        rng = Random(number)
+
+    async def play(side: int, draw: int) -> tuple[float, np.ndarray]:
+        rng = Random(draw)
         body = {"input": [sentence(rng) for _ in range(count)]}
-        vectors = []
-        for side in turns(2, number):
-            started = time.perf_counter()
-            reply = await servers[side].post("/v1/embeddings", body)
-            speeds[side].append(count / (time.perf_counter() - started))
-            vectors.append(np.array([item["embedding"] for item in reply["data"]]))
-        if (agreement := (vectors[0] * vectors[1]).sum(axis=1).min()) < LEAST_AGREEMENT:
+        started = time.perf_counter()
+        reply = await servers[side].post("/v1/embeddings", body)
+        return count / (time.perf_counter() - started), np.array([item["embedding"] for item in reply["data"]])
+
+    results, _ = await play_rounds(play, 2, rounds + 1)
+    for (_, ours), (_, theirs) in zip(*results, strict=True):
+        if (agreement := (ours * theirs).sum(axis=1).min()) < LEAST_AGREEMENT:
             raise SystemExit(f"the servers disagree: a cosine of {agreement:.4f}")
-    return [side[1:] for side in speeds]
+    return [[speed for speed, _ in side[1:]] for side in results]
 
 
 def main() -> None:

@@ -17,11 +17,10 @@ from benchmarks import decision_workloads, schema_workloads
 from benchmarks.arguments import model_file, quantized_file, race_parser
 from benchmarks.contestant import Contestant
 from benchmarks.peer_flags import CANDIDATES
-from benchmarks.rounds import ratio, turns
+from benchmarks.rounds import play_rounds, ratio
 from benchmarks.workloads import WORKLOADS, Result, Workload, user
 
 EVERY_WORKLOAD = [*WORKLOADS, *schema_workloads.WORKLOADS, *decision_workloads.WORKLOADS]
-_MOST_DRAWS = 4  # for each round that is wanted
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,22 +36,17 @@ def parse_arguments() -> argparse.Namespace:
 
 async def run_rounds(workload: Workload, servers: list[Contestant], rounds: int) -> tuple[list[list[Result]], int]:
     """Each server's results, and how many rounds were void: a round counts only if it is valid for all of them."""
-    counted: list[list[Result]] = []
+
+    async def play(side: int, draw: int) -> Result | None:
+        result = await workload.run(servers[side], Random(f"{workload.name} {draw}"))
+        return result if result.valid else None
+
     for server in servers:
         await server.chat([user("Say hello.")], max_tokens=8)
-    drawn = 0
-    while len(counted) < rounds and drawn < _MOST_DRAWS * (rounds + 2):
-        results = {}
-        for side in turns(len(servers), len(counted)):
-            results[side] = await workload.run(servers[side], Random(f"{workload.name} {drawn}"))
-            if not results[side].valid:
-                break
-        else:
-            counted.append([results[side] for side in range(len(servers))])
-        drawn += 1
-    if not counted:
+    results, void = await play_rounds(play, len(servers), rounds)
+    if not results[0]:
         raise SystemExit(f"this model does not do what the workload is named for: {workload.title}")
-    return [list(side) for side in zip(*counted, strict=True)], drawn - len(counted)
+    return results, void
 
 
 def speeds_by_row(workload: Workload, results: list[list[Result]]) -> Iterator[tuple[str, list[list[float]]]]:

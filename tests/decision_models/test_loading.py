@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.server.decisions.formatting import QuotedJson
+from slotwise.server.decisions.questions import Query, Question
+from slotwise.server.decisions.table import TYPES
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
 from slotwise.server.runtime import open_runtime
-from slotwise.server.tasks.decide.questions import Query, Question
 from slotwise.server.tasks.decide.trained.decider import TrainedDecider
-from slotwise.server.tasks.decide.trained.formatting import QuotedJson
 from slotwise.server.tasks.decide.trained.markers import BudgetedMasks
-from slotwise.server.tasks.decide.trained.table import TYPES
 from tests.decision_models import architectures
 from tests.decision_models.cases import TOLERANCE
 from tests.decision_models.models import RECIPES, write_decision_model
