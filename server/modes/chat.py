@@ -7,8 +7,8 @@ import sys
 from slotwise.server.conversation import Message
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.table import Settings
-from slotwise.server.modes.assistant import Assistant, user_message
 from slotwise.server.modes.terminal import ReplyPrinter, note
+from slotwise.server.python_api.assistant import Assistant, user_message
 from slotwise.server.tasks.generate import refuse_unless_generating
 
 _HELP = "/clear starts again, /undo forgets the last turn, /exit or Ctrl-D leaves. End a line with \\ to add another."

@@ -9,8 +9,8 @@ from pathlib import Path
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.spec import option, switch
 from slotwise.server.flags.table import Settings
-from slotwise.server.modes.assistant import Assistant
 from slotwise.server.modes.terminal import ReplyPrinter
+from slotwise.server.python_api.assistant import Assistant
 
 
 @dataclass(frozen=True)

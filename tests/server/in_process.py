@@ -4,7 +4,7 @@ import numpy as np
 
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
-from slotwise.server.modes.assistant import Assistant
+from slotwise.server.python_api.assistant import Assistant
 from slotwise.server.tasks.generate import Options
 
 TEXT = "The quick brown fox jumps over the lazy dog."

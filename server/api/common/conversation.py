@@ -90,7 +90,7 @@ class ConversationBody(GenerationBody):
             raise RequestError("chat_template_kwargs.enable_thinking: must be true or false")
         effort = effort or self.reasoning_effort
         return Conversation(
-            await _messages(runtime, turns),
+            await load_messages(runtime, turns),
             continues=runtime.settings.prefill_assistant and is_open_ended(turns[-1]),
             variables=variables,
             tools=tuple(toolbox.tools),
@@ -124,7 +124,7 @@ def is_open_ended(turn: Turn) -> bool:
     return turn.role == "assistant" and not turn.calls
 
 
-async def _messages(runtime: Runtime, turns: Sequence[Turn]) -> list[Message]:
+async def load_messages(runtime: Runtime, turns: Sequence[Turn]) -> list[Message]:
     urls = [[part.url for part in turn.parts if isinstance(part, ImageUrl)] for turn in turns]
     images = iter(await load_images(runtime, [url for some in urls for url in some]) if any(urls) else ())
     messages = []

@@ -9,9 +9,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.prompts import too_long
-from slotwise.slots.errors import Overloaded, PromptTooLong, Stopped, Unservable
-from slotwise.slots.step import StepError
+from slotwise.server.tasks.refusals import scheduler_refusal
 
 log = logging.getLogger("slotwise")
 
@@ -38,18 +36,8 @@ def describe(error: Exception) -> RequestError:
         if isinstance(error.__cause__, RequestError):  # FastAPI wraps what the body's parser raises
             return error.__cause__
         return RequestError(error.detail, error.status_code, _KINDS.get(error.status_code, "invalid_request_error"))
-    if isinstance(error, PromptTooLong):
-        return too_long(error.tokens, error.window)
-    if isinstance(error, Overloaded):
-        return RequestError(f"{error}; try again shortly, or raise --max-queue", 429, "rate_limit_error")
-    if isinstance(error, Stopped):
-        return RequestError(str(error), 503, "unavailable_error")
-    if isinstance(error, Unservable):
-        return RequestError(str(error))
-    if isinstance(error, RecursionError):
-        return RequestError("the request is nested too deeply")
-    if isinstance(error, StepError):
-        return RequestError(str(error), 500, "server_error")
+    if refusal := scheduler_refusal(error):
+        return refusal
     log.error("a request failed", exc_info=error)
     return RequestError(f"internal error: {type(error).__name__}", 500, "server_error")
 
