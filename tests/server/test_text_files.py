@@ -11,7 +11,15 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, encoding, newline):
     assert read_text_file(tmp_path / "file", "--flag") == "café\ntwo"
 
 
-def test_an_encoding_is_not_guessed(tmp_path):
-    (tmp_path / "file").write_bytes("café".encode("cp1252"))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_is_empty_text(tmp_path, encoding):
+    (tmp_path / "file").write_bytes("".encode(encoding))
+    assert read_text_file(tmp_path / "file", "--flag") == ""
+
+
+@pytest.mark.parametrize("data", ["café".encode("cp1252"), b"\x81\x8d\xff"])
+def test_an_encoding_is_not_guessed(tmp_path, data, caplog):
+    (tmp_path / "file").write_bytes(data)
     with pytest.raises(StartupError, match=r"--flag .*file: it is not UTF-8 text"):
         read_text_file(tmp_path / "file", "--flag")
+    assert not caplog.records
