@@ -62,6 +62,8 @@ S = TypeVar("S", bound=Settings)
 def load(*flags: object) -> Assistant:
     """Load a model with the command line's flags: load("-m", path, "-c", 4096). LLAMA_ARG_* is not read."""
     settings = parse_settings([str(flag) for flag in flags], {}, Settings)
+    if settings.help or settings.version or settings.list_devices:
+        raise StartupError("--help, --version and --list-devices are for the slotwise command, and not for load()")
     cli.apply_to_process(settings)
     return Assistant(settings)
 

@@ -34,10 +34,14 @@ def configure_logging(verbosity: int, path: str = "", as_json: bool = False) -> 
     for handler in handlers:
         handler.setFormatter(_JsonLines() if as_json else _TextLines("%(asctime)s %(levelname)s %(message)s", "%X"))
     level = _LEVELS[min(verbosity, len(_LEVELS) - 1)]
-    for name in ("slotwise", "uvicorn"):
-        logger = logging.getLogger(name)
-        logger.handlers = handlers
-        logger.propagate = False
-    logging.getLogger("slotwise").setLevel(level)
-    logging.getLogger("uvicorn").setLevel(max(level, logging.WARNING))
+    logger = logging.getLogger("slotwise")
+    logger.handlers, logger.propagate = handlers, False
+    logger.setLevel(level)
     logging.getLogger("slotwise.engine").setLevel(level if verbosity >= _ENGINE_WARNINGS else logging.CRITICAL)
+
+
+def include_uvicorn() -> None:
+    """Send its warnings where our lines go. A program that mounts our app configures uvicorn itself."""
+    ours, theirs = logging.getLogger("slotwise"), logging.getLogger("uvicorn")
+    theirs.handlers, theirs.propagate = list(ours.handlers), False
+    theirs.setLevel(max(ours.level, logging.WARNING))

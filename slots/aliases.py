@@ -7,7 +7,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -159,7 +159,11 @@ class _MovedModule(Loader):
         self._old, self._new = old, new
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(_ROOT + self._new)
+        moved = importlib.import_module(_ROOT + self._new)
+        if hasattr(moved, "__path__"):  # a package keeps its old name, under which Python will look for its modules
+            vars(module).update(__path__=[], __getattr__=partial(getattr, moved))
+        else:
+            sys.modules[module.__name__] = moved
         _warn(self._old, self._new, 2)
 
 
@@ -169,6 +173,9 @@ class _ModuleWithOldNames(SourceFileLoader):
         path = self.name.removeprefix(_ROOT)
 
         def find_old_name(name: str) -> Any:
+            if name == "__all__":  # for `import *`
+                names = [*vars(module), *(old.partition(":")[2] for old in _old_names(path))]
+                return [each for each in names if each.isidentifier() and not each.startswith("_")]
             if (new := ALIASES.get(f"{path}:{name}")) is None:
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
             _warn(f"{path}:{name}", new, 2)

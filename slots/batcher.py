@@ -12,8 +12,8 @@ from slotwise.slots.request import Embed
 from slotwise.slots.slot import Slot
 from slotwise.slots.step import Span
 
-DEFAULT_PAUSE = 0.1
-_LEAST_CHUNK = 32  # prompt tokens in a step, unless a flag sets the pause: a smaller chunk takes nearly as long
+DEFAULT_PAUSE = 0.1  # seconds that a step with prompt in it may keep the replies waiting
+_LEAST_CHUNK = 32  # prompt tokens in a step, unless --stream-pause is set: a smaller chunk takes nearly as long
 STRIDE = 0.1  # seconds of decoding between two returns to the loop
 _MOST_REPEATS = 11
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
@@ -90,7 +90,7 @@ class Batcher:
 
     @staticmethod
     def _turn(slot: Slot) -> tuple[bool, int, int]:
-        # A slot counts as half as long for each step that passed it over, so that none starves.
+        # Shorter prompts go first. Each step that skips a prompt halves its length here, so that none waits for ever.
         weight = slot.pending >> slot.passed_over
         return not _is_decoding(slot) and weight > 0, weight, -slot.passed_over
 

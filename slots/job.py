@@ -51,6 +51,7 @@ class Job:
         self.prefilled = False  # its prompt has been computed once; this outlasts a preemption
         self.started_at: float | None = None
         self.submitted_at = time.perf_counter()
+        # Lower goes first: the arrival time, moved by the priority. A priority of 4 is worth half of _HEAD_START.
         self.rank = self.submitted_at + _HEAD_START * request.priority / (abs(request.priority) + 4)
         self.encoded: object = None  # the next media span, once the encoder is done with it
         self._stats = stats

@@ -26,7 +26,7 @@ class Planner:
         self._stats = stats
 
     def choose_running(self, slots: list[Slot]) -> list[Slot]:
-        """Of the occupied slots, best rank first, those that run. The pool has room for all that they have pending."""
+        """Start and preempt `slots`, which come in order of rank. Returns those that run, which all fit the pool."""
         if self._policy.deterministic:
             slots = [slot for slot in slots if slot.running] or slots[:1]
         for slot in slots:
@@ -68,7 +68,7 @@ class Planner:
 
     def release(self, slot: Slot) -> None:
         sequence = slot.sequence
-        if self._least_run(slot) and sequence.shifted_at is not None and slot.job.finished:
+        if self._reuse_minimum(slot) and sequence.shifted_at is not None and slot.job.finished:
             self.pool.keep(
                 sequence, len(sequence.cache)
             )  # shifted cells are no exact prefix, but --cache-reuse can use them
@@ -108,7 +108,7 @@ class Planner:
         slot.sequence.scope = job.scope
         if source:
             self.pool.fork(source, slot.sequence, cached)
-        if self._least_run(slot) and spare >= cached:  # a splice copies the prefix
+        if self._reuse_minimum(slot) and spare >= cached:  # a splice copies the prefix
             self._splice(slot)
         return Status.RUNNING
 
@@ -149,8 +149,8 @@ class Planner:
             self._stats.hits["pool"] += min(in_pool, cached)
             self._stats.hits[tier] += max(0, cached - in_pool)
 
-    def _least_run(self, slot: Slot) -> int:
-        """The shortest run that may be shifted into place, or 0 if none may."""
+    def _reuse_minimum(self, slot: Slot) -> int:
+        """--cache-reuse: the shortest run of cached tokens that is moved to a new position, or 0 if it is off."""
         request = slot.job.request
         least = self._policy.cache_reuse if request.cache_reuse is None else request.cache_reuse
         return least if self.limits.can_shift and request.generates and not slot.job.tokens.media else 0
@@ -162,7 +162,10 @@ class Planner:
         for source in self.pool.idle_within(job.scope)[-_SPLICE_SOURCES:]:
             if not source.cache.media:
                 common = job.tokens.common_prefix(source.cache, job.reusable)
-                runs = [(0, common), *later_runs(source.cache, job.tokens, common, job.reusable, self._least_run(slot))]
+                runs = [
+                    (0, common),
+                    *later_runs(source.cache, job.tokens, common, job.reusable, self._reuse_minimum(slot)),
+                ]
                 if (total := sum(end - start for start, end in runs)) > reach:
                     best, reach = (source, runs), total
         if best is None:

@@ -98,7 +98,7 @@ class Request:
     queries: Sequence[LogprobQuery] = ()  # in order of index, at most one for each token
     scope: Hashable = None  # prefixes are shared only within one scope
     reuse_cache: bool = True
-    checkpoints: tuple[int, ...] = ()  # prefix lengths to cache, for a model whose memory cannot be cut to a prefix
+    checkpoints: tuple[int, ...] = ()  # prefix lengths to cache; used only if the model cannot reuse just any prefix
     unsplit_from: int | None = None  # the tokens from this index on are computed in one step, and never cached
     marks: Marks | None = None
     keep: int | None = None  # how many tokens stay cached after the request, if not all

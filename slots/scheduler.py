@@ -192,7 +192,7 @@ class Scheduler:
             self._worked_at = time.perf_counter()
 
     def _send_to_engine(self, engine: ThreadPoolExecutor, plan: StepPlan) -> asyncio.Future[StepResult]:
-        """Return only once the engine thread has the GIL, or it would wait for every stream's writer."""
+        """Block until the engine thread has started. Otherwise it would wait for the GIL while replies are sent."""
         taken = threading.Lock()
         taken.acquire()
 

@@ -22,7 +22,7 @@ class KvSequence:
 
     @property
     def exact(self) -> int:
-        """How much of it equals a fresh computation: shifted cells remember what was removed."""
+        """How many cells equal a fresh computation. Those after a context shift attended to text that is now gone."""
         return len(self.cache) if self.shifted_at is None else self.shifted_at
 
 

@@ -21,6 +21,7 @@ from slotwise.server.api.app import attach, create_app, load_runtime
 from slotwise.server.api.http.access import is_loopback
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
+from slotwise.server.logs import include_uvicorn
 from slotwise.server.modes.listen import address_of, drop_unresponsive_after, open_sockets
 from slotwise.server.runtime import Runtime
 from slotwise.slots.llama.binding.kernels import ENGINE
@@ -39,6 +40,7 @@ class _Server(uvicorn.Server):
 
 
 def main(settings: Settings) -> int:
+    include_uvicorn()
     app = create_app(settings)
     config = _configuration(app, settings)
     sockets = open_sockets(settings.host, settings.port)
@@ -135,10 +137,13 @@ def _first_signal() -> asyncio.Future[None]:
 
 
 async def _let_requests_finish(app: FastAPI, seconds: int) -> None:
-    if app.state.open_requests:
+    def busy() -> bool:
+        return bool(app.state.open_requests or app.state.generations.any_running)
+
+    if busy():
         log.info("stopping: running requests have %d seconds, and a second signal exits at once", seconds)
     deadline = time.monotonic() + seconds
-    while app.state.open_requests and time.monotonic() < deadline:  # noqa: ASYNC110
+    while busy() and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(0.05)
 
 

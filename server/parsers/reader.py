@@ -83,7 +83,7 @@ class Reader:
         return self.take(len((yield from self.upcoming(stops))))
 
     def before(self, stops: Stops, emit: Emit) -> Reading[str]:
-        """Hand on the text ahead of the next stop, and name that stop without taking it. Nothing means the end."""
+        """Emit the text up to the next stop, and return that stop unread, or an empty string if the text has ended."""
         while True:
             text = self._text
             certain = len(text) if self.ended else stops.undecided(text, self._at)

@@ -31,7 +31,7 @@ class Syntax:
         self.calls = calls
         self.tools = tools or {}
         self.triggers = frozenset(calls.triggers(self.tools) if calls else ())
-        # A wrapper that is plain words counts only at the start.
+        # Tags around the answer are removed anywhere. Plain words around it are removed only at the start.
         self.hidden = frozenset((*markers, *(text for text in channels.wrappers if "<" in text or "[" in text)))
         self.openings = Stops([channels.think, channels.end_think, *channels.wrappers, *self.triggers])
         self.in_reasoning = Stops([channels.end_think, *markers])

@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import queue
+import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from slotwise.server.conversation import Conversation, Message, Tool
+from slotwise.server.conversation import IMAGE_MARK, Conversation, Message, Tool
 from slotwise.server.decisions.questions import Verdict
+from slotwise.server.errors import RequestError
 from slotwise.server.flags.table import Settings
 from slotwise.server.python_api.loop_thread import LoopThread
-from slotwise.server.runtime import Runtime, open_runtime
+from slotwise.server.runtime import open_runtime
 from slotwise.server.tasks import generate
 from slotwise.server.tasks.embed import Embeddings
 from slotwise.server.tasks.generate import Event, Generation, Options, Reply
@@ -42,6 +45,8 @@ class Assistant:
         self._thread = LoopThread()
         self._opened = contextlib.AsyncExitStack()
         self._app: FastAPI | None = None
+        self._plain: PlainRequests | None = None
+        self._closing = threading.Lock()
         try:
             self.runtime = self.wait(self._opened.enter_async_context(open_runtime(settings)))
         except BaseException:
@@ -124,7 +129,9 @@ class Assistant:
             return self._thread.wait(work)
 
     def close(self) -> None:
-        if not self._thread.stopped:
+        with self._closing:
+            if self._thread.stopped:
+                return
             if self._app:
                 self._app.state.stopping = True
             try:
@@ -170,44 +177,53 @@ class Assistant:
         return forwarding
 
     async def _generation(self, chat: Chat, options: Options | None, raw: bool, tools: Tools) -> Generation:
+        checked = Options() if options is None else (await self._plain_requests()).options(options)
         if raw:
             if not isinstance(chat, str) or tools:
                 raise TypeError("a raw prompt is a string, and has no tools")
-            return await generate.complete(self.runtime, [[chat]], options or Options())
-        return await generate.chat(self.runtime, await self._conversation(chat, tools), options or Options())
+            return await generate.complete(self.runtime, [[chat]], checked)
+        return await generate.chat(self.runtime, await self._conversation(chat, tools), checked)
 
     async def _conversation(self, chat: Chat, tools: Tools) -> Conversation:
-        if isinstance(chat, Conversation):
-            if tools:
-                raise TypeError("a Conversation carries its own tools")
-            return chat
-        if isinstance(chat, Mapping):
+        if isinstance(chat, Mapping | Message):
             raise TypeError("a chat is a string or a list of messages, and not one message")
-        items = [user_message(chat)] if isinstance(chat, str) else list(chat)
-        messages = [item for item in items if isinstance(item, Message)]
-        if len(messages) == len(items) and not tools:
-            return Conversation(messages)
-        return await (await _plain_requests(self.runtime)).conversation(items, tools)
+        if not isinstance(chat, Conversation):
+            items: list[Any] = [user_message(chat)] if isinstance(chat, str) else list(chat)
+            chat = Conversation(items)
+        offered: tuple[Any, ...] = (*chat.tools, *(tools or ()))
+        chat = replace(chat, tools=offered)
+        if not all(isinstance(item, Message | Tool) for item in (*chat.messages, *chat.tools)):
+            chat = await (await self._plain_requests()).conversation(chat)
+        if not chat.messages:
+            raise RequestError("the conversation has no messages")
+        return replace(chat, messages=[_with_image_marks(message) for message in chat.messages])
 
     async def _embed(self, inputs: Inputs, dimensions: int | None) -> Embeddings:
-        return await (await _plain_requests(self.runtime)).embed(inputs, dimensions)
+        return await (await self._plain_requests()).embed(inputs, dimensions)
 
     async def _rerank(self, query: str | Fields, documents: Sequence[str | Fields]) -> Ranking:
-        return await (await _plain_requests(self.runtime)).rank(query, documents)
+        return await (await self._plain_requests()).rank(query, documents)
 
     async def _decide(self, state: object, questions: Mapping[str, Fields], images: Images) -> Verdict:
-        return await (await _plain_requests(self.runtime)).decide(state, questions, images)
+        return await (await self._plain_requests()).decide(state, questions, images)
+
+    async def _plain_requests(self) -> "PlainRequests":
+        """It imports FastAPI, which the terminal modes do not need, and which is too slow for the event loop."""
+
+        def create() -> "PlainRequests":
+            from slotwise.server.python_api.plain_requests import PlainRequests
+
+            return PlainRequests(self.runtime)
+
+        if self._plain is None:
+            self._plain = await self.runtime.prepare(create)
+        return self._plain
 
 
-async def _plain_requests(runtime: Runtime) -> "PlainRequests":
-    """Importing it takes FastAPI, which the terminal modes do not need, and too long for the scheduler to wait."""
-
-    def create() -> "PlainRequests":
-        from slotwise.server.python_api.plain_requests import PlainRequests
-
-        return PlainRequests(runtime)
-
-    return await runtime.prepare(create)
+def _with_image_marks(message: Message) -> Message:
+    """Images that the text gives no place go before it."""
+    unplaced = len(message.images) - message.content.count(IMAGE_MARK)
+    return replace(message, content=IMAGE_MARK * unplaced + message.content)
 
 
 @contextlib.contextmanager

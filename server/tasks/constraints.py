@@ -52,7 +52,7 @@ class Constraints:
             raise RequestError("grammar cannot be used together with tools")
         plan = self._runtime.template.reply_plan(conversation, prompt, schema, options.reasoning_format)
         thinking = self._thinking(plan.reasoning, options) if plan.reasoning else None
-        if gbnf:  # a client's own grammar describes the whole reply, if it still can
+        if gbnf:  # it covers the whole reply, unless the prompt has opened a reasoning block, which must close first
             grammar = self._compile(self._from_gbnf(gbnf), "the grammar")
             return plan, self._guides(grammar, thinking if thinking and thinking.already_open else None)
         if plan.grammar is None:
@@ -67,6 +67,7 @@ class Constraints:
         if plan.reasoning and not plan.reasoning.already_open and not plan.triggers:
             if not self._wants_thinking(conversation):
                 return plan, self._guides(grammar, None)
+            # The first token may begin either the reasoning or the answer, so the opening tag gets a grammar too.
             opener = f"start: OPEN\nOPEN: {json.dumps(plan.reasoning.open, ensure_ascii=False)} /(?s:.*)/"
             grammar = replace(grammar, opener=self._compile(opener, "the reasoning tag").matcher)
         return plan, self._guides(grammar, thinking)

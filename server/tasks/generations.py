@@ -21,16 +21,20 @@ _Key = tuple[str, str]  # an owner, and an id or a name
 @dataclass(slots=True)
 class _Kept:
     output: OutputLog
-    activity: asyncio.Task[None] | asyncio.TimerHandle  # what writes it, and later what expires it
+    pending: asyncio.Task[None] | asyncio.TimerHandle  # the task that writes it; after its end, the timer that drops it
 
 
 class Generations:
-    """Only its owner can reach a generation or its output."""
+    """Finds a running generation by its id, and kept output by its name. Only the owner can reach either."""
 
     def __init__(self) -> None:
         self._running: dict[_Key, Generation] = {}
         self._kept: dict[_Key, _Kept] = {}  # oldest first
         self._size = 0
+
+    @property
+    def any_running(self) -> bool:
+        return bool(self._running)
 
     def running(self, owner: str, id: str) -> Generation | None:
         return self._running.get((owner, id))
@@ -65,7 +69,7 @@ class Generations:
     def drop(self, owner: str, name: str) -> None:
         """Stop the generation if it still runs, and forget its output."""
         if kept := self._kept.pop((owner, name), None):
-            kept.activity.cancel()
+            kept.pending.cancel()
             kept.output.end()
             self._size -= kept.output.size
 
@@ -86,7 +90,7 @@ class Generations:
             self.drop(*key)
         else:
             output.end()
-            self._kept[key].activity = asyncio.get_running_loop().call_later(KEEP_SECONDS, self.drop, *key)
+            self._kept[key].pending = asyncio.get_running_loop().call_later(KEEP_SECONDS, self.drop, *key)
 
     def _shorten(self, output: OutputLog, count: int) -> None:
         before = output.size

@@ -27,7 +27,7 @@ class Options:
     id_slot: int = -1
     cache_reuse: int | None = None
     priority: int = 0
-    owner: str = ""  # of the API key
+    owner: str = ""  # stands for the caller's API key; cached prefixes are not shared between owners
     cache_salt: str = ""
     schema: dict[str, Any] | None = None  # the answer is JSON under this schema
     grammar: str = ""  # GBNF

@@ -1,4 +1,4 @@
-"""One template, and what was learnt about it by trying it on conversations whose every part is recognisable."""
+"""Renders one template. It learns what the template can do by rendering sample conversations of made-up words."""
 
 import json
 import re

@@ -82,7 +82,7 @@ class ChatTemplate:
         prompt = renderer.render(messages[:-1] if conversation.continues else messages, tools, variables)
         channels = renderer.channels
         if conversation.continues:
-            return prompt + self._opening(messages[-1], channels, _ends_with(prompt, channels.think))
+            return prompt + self._begun_reply(messages[-1], channels, _ends_with(prompt, channels.think))
         if not variables["enable_thinking"]:  # not every template heeds it
             if _ends_with(prompt, channels.think):
                 return prompt + channels.end_think
@@ -154,7 +154,7 @@ class ChatTemplate:
             raise RequestError("the template variable enable_thinking must be true or false")
         return variables | {"add_generation_prompt": conversation.add_generation_prompt or conversation.continues}
 
-    def _opening(self, message: Message, channels: Channels, in_reasoning: bool) -> str:
+    def _begun_reply(self, message: Message, channels: Channels, in_reasoning: bool) -> str:
         """The start of a reply that the client has written."""
         content: str = self.tokenizer.escape(message.content)
         reasoning: str = self.tokenizer.escape(message.reasoning) if channels.think else ""
@@ -172,7 +172,10 @@ class ChatTemplate:
         return "\0".join(text for one in renderers for text in (*one.channels.delimiters, *one.calls.delimiters))
 
     def _find_stop_words(self, labels: bool) -> tuple[str, ...]:
-        """What ends a turn in the template, where the vocabulary does not know it for an end."""
+        """Texts that end the assistant's turn in this template, but are not end tokens of the vocabulary.
+
+        With `labels`, the label that starts the next turn, such as "User:", ends it too.
+        """
         vocabulary, end = self.tokenizer.vocabulary, self._plain.end_of_turn
         known = end in vocabulary.special and vocabulary.special[end].id in vocabulary.end_tokens
         words = [end] if end and not known and end not in self._delimiters() else []
@@ -197,6 +200,7 @@ def _reasoning_variables(thinking: bool | None, effort: str) -> dict[str, Any]:
 
 
 def _ends_with(prompt: str, mark: str, unless: str = "") -> bool:
+    """Up to 16 characters of white space may follow the mark. An empty mark, or one equal to `unless`, never counts."""
     return mark not in ("", unless) and prompt[-len(mark) - 16 :].rstrip().endswith(mark)
 
 

@@ -123,3 +123,14 @@ def test_reasoning_ends_on_request_if_it_was_armed(server, armed):
     eventually(lambda: "no running completion" in control(id)["message"])
     assert server.refusal(f"{CHAT}/control", id=id, action="other")["message"].startswith("action")
     assert server.refusal(f"{CHAT}/control", action="reasoning_end")["message"].startswith("id")
+
+
+def test_a_signal_lets_a_stream_run_on_for_its_client_to_come_back(tiny_model_path):
+    with Server("-m", tiny_model_path, "-t", 1, "--context-shift", "--shutdown-timeout", 600) as server:
+        with send(server, "left"):
+            pass
+        server.process.terminate()
+        eventually(lambda: "running requests have" in server.log)
+        assert [found["is_done"] for found in look_up(server, "left")] == [False]
+        server.http.delete("/v1/stream?conv_id=left")
+        server.process.wait()

@@ -53,6 +53,13 @@ def test_an_old_name_is_the_new_object_and_warns(old):
         assert get(old) is get(ALIASES[old])
 
 
+def test_every_released_module_can_be_imported_from_its_package():
+    paths = [f"slotwise.{module}".rpartition(".") for module, *_ in RELEASED]
+    lines = [f"from {package} import {name}" for package, _, name in paths]
+    lines += ["from slotwise.slots.request import *", "assert Pick is SampledToken"]
+    subprocess.run([sys.executable, "-c", "\n".join(lines)], check=True)
+
+
 def test_a_program_written_for_the_release_runs_and_is_told_what_moved(tmp_path):
     (tmp_path / "old.py").write_text(
         "from slotwise.server.prompt.formats.rules import escape\n"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from slotwise.server import library
-from slotwise.server.library import Conversation, Delta, Message, RequestError, Tool, ToolCall
+from slotwise.server.library import Conversation, Delta, Message, Options, RequestError, Tool, ToolCall
 from tests.e2e.process import eventually
 from tests.server.in_process import greedy, loaded, same, tokens
 
@@ -58,6 +58,23 @@ def test_dicts_are_the_same_conversation_as_messages(model):
     assert same(one, other) and one.finished.usage.prompt_tokens == other.finished.usage.prompt_tokens
 
 
+def test_a_required_call_goes_back_with_its_result(model):
+    tools = [{"function": {"name": "ring"}}]
+    messages = [{"role": "user", "content": "Ring."}]
+    required = Conversation(messages, tool_choice="required", parallel_tool_calls=False)
+    reply = model.reply(required, Options(max_tokens=200, sampling={"seed": 1}), tools=tools)
+    assert [call.name for call in reply.calls] == ["ring"]
+    messages += [{"role": "assistant", "tool_calls": reply.calls}, {"role": "tool", "content": "Rung."}]
+    following = model.reply(messages, greedy(1), tools=tools)
+    assert following.finished.usage.prompt_tokens > reply.finished.usage.prompt_tokens
+
+
+def test_options_take_the_forms_that_a_request_does(model):
+    (z,) = model.runtime.vocabulary.tokenize("z")
+    reply = model.reply("Hi", {"max_tokens": 3, "stop": "a z", "logit_bias": {z: 100}, "sampling": {"top_k": None}})
+    assert (reply.text, reply.finished.reason) == ("zzz", "length")
+
+
 @pytest.mark.parametrize(
     ("call", "status", "cause"),
     [
@@ -66,6 +83,14 @@ def test_dicts_are_the_same_conversation_as_messages(model):
         (lambda model: model.reply([{"role": "user", "content": "\udc01"}]), 400, "surrogates"),
         (lambda model: model.reply("x", tools=[{"function": {}}]), 400, "tools.0.function.name"),
         (lambda model: list(model.stream("x", greedy(id_slot=99))), 400, "no slot 99"),
+        (lambda model: model.reply([]), 400, "no messages"),
+        (lambda model: model.reply([{"role": "user", "content": b"x"}]), 400, "bytes"),
+        (lambda model: model.reply("x", Options(cache_reuse="many")), 400, "cache_reuse"),
+        (lambda model: model.reply("x", Options(max_tokens=2.5)), 400, "max_tokens"),
+        (lambda model: model.reply("x", Options(n=0)), 400, "n: "),
+        (lambda model: model.reply("x", Options(schema="{}")), 400, "schema"),
+        (lambda model: model.reply("x", Options(sampling={"top_k": 1.5})), 400, "top_k"),
+        (lambda model: model.reply("x", Options(sampling={"temp": 0})), 400, "'temp' is not one of .*temperature"),
         (lambda model: model.decide("x", {}), 400, "questions"),
         (lambda model: model.decide(object(), QUESTIONS), 400, "JSON"),
         (lambda model: model.embed("x"), 501, "--embeddings"),

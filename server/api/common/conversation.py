@@ -36,7 +36,7 @@ class Turn:
 
     @property
     def content(self) -> str:
-        """A line break parts two texts. None goes beside an image."""
+        """The parts joined, with a line break between two texts but not beside an image."""
         pieces = []
         for index, part in enumerate(self.parts):
             if isinstance(part, ImageUrl):

@@ -91,6 +91,8 @@ class RequestMiddleware:
         finally:
             self._state.open_requests -= 1
             self._report(scope, request_id, reply, time.perf_counter() - started, context.usages)
+        if reply.status is None:  # no one is listening, but middleware around this app may insist on a response
+            await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
 
     async def _handle(
         self, scope: Scope, headers: dict[bytes, bytes], context: RequestContext, receive: Receive, reply: _Reply

@@ -18,9 +18,8 @@ from slotwise.server.loading.purpose import purpose_of
 from slotwise.server.loading.scheduling import wants_draft_model
 from slotwise.server.models.locate import locate
 from slotwise.slots.llama.binding.memory import MemoryUse, context_use, projector_use
-from slotwise.slots.llama.binding.native import lib
 from slotwise.slots.llama.models.model import Model
-from slotwise.slots.llama.step.context import ContextOptions, create_context
+from slotwise.slots.llama.step.context import ContextOptions, create_context, free_context
 from slotwise.slots.step import Limits
 
 
@@ -88,4 +87,4 @@ def _measure(model: Model, options: ContextOptions) -> tuple[dict[str, MemoryUse
     try:
         return context_use(context), limits
     finally:
-        lib.llama_free(context)
+        free_context(context)

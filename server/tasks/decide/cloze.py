@@ -1,4 +1,11 @@
-"""How likely a chat model finds each way to end an answer. A state is computed once, however many there are."""
+"""How likely a chat model finds each way to end an answer, as in a cloze (fill-in-the-blank) test.
+
+    user:       Text: <state>  Question: <question>
+    assistant:  Answer: <ending>
+
+A Frame is this prompt with its state, a Blank is a question with its endings, and a Cloze puts the two together.
+The state is computed once, however many questions and endings there are.
+"""
 
 from __future__ import annotations
 

@@ -27,7 +27,9 @@ _EVERYDAY_STATES = (
 
 class Method(Protocol):
     blanks: list[Blank]
-    reference_states: tuple[str, ...]  # the first blank is filled for these too, once, to learn the model's leanings
+    reference_states: tuple[
+        str, ...
+    ]  # stock states that are scored once, to see which options the model favours anyway
 
     def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:
         """A logit for each option, from a row of scores for each blank and for each reference state."""
@@ -38,8 +40,9 @@ def method_for(name: str, wording: Wording) -> Method:
 
 
 class Words:
-    """Scores each option's own words, unlisted, against their prior: their score when the state is not about them.
+    """Asks the question without listing the options, and scores each option's words as the answer.
 
+    The score is compared with the option's prior: its log-probability when the state is not about it.
     The prior is the mean of up to three estimates: with no state, with everyday states, and with states that name
     a rival option. None depends on traffic or on the order of the options.
     """
@@ -47,7 +50,7 @@ class Words:
     def __init__(self, wording: Wording) -> None:
         options = wording.options
         # A name and its description are scored apart: after the name, a description says little about the state.
-        self._owners = np.array([index for index, option in enumerate(options) for _ in option.phrases])
+        self._option_of_phrase = np.array([index for index, option in enumerate(options) for _ in option.phrases])
         self.blanks = [Blank(wording.instructions, tuple(phrase for option in options for phrase in option.phrases))]
         rivals = options if wording.kind == "choice" and 1 < len(options) <= _MOST_RIVALS else ()
         self.reference_states: tuple[str, ...] = (
@@ -57,15 +60,15 @@ class Words:
         )
 
     def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:
-        blank, everyday, named = np.split(references, [1, 1 + len(_EVERYDAY_STATES)])
-        estimates = [blank[0], everyday.mean(axis=0)]
+        stateless, everyday, named = np.split(references, [1, 1 + len(_EVERYDAY_STATES)])
+        estimates = [stateless[0], everyday.mean(axis=0)]
         if len(named):
-            estimates.append(named.mean(axis=0, where=np.arange(len(named))[:, None] != self._owners))
+            estimates.append(named.mean(axis=0, where=np.arange(len(named))[:, None] != self._option_of_phrase))
         prior = np.mean(estimates, axis=0)
-        # Long and rare phrases swing further by chance, so their gains count for less.
+        # Long and rare phrases have a very negative prior, and swing further by chance, so their gains count for less.
         swing = np.sqrt(1 - prior)
         gains = (scores[0] - prior) * swing.mean() / swing
-        return np.bincount(self._owners, gains).astype(np.float64) / np.bincount(self._owners)
+        return np.bincount(self._option_of_phrase, gains).astype(np.float64) / np.bincount(self._option_of_phrase)
 
 
 class Letters:

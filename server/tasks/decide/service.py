@@ -64,9 +64,9 @@ class Decisions:
     async def decide(self, query: Query) -> Verdict:
         if self._decider is None:
             raise RequestError(_NO_DECIDER, kind="not_supported_error")
-        fitted = self._runtime.scheduler.adapters == self._adapters
+        same_adapters = self._runtime.scheduler.adapters == self._adapters
         verdict = await self._decider.decide(query)
-        if not (self._calibrations and fitted):
+        if not (self._calibrations and same_adapters):
             return verdict
         return await self._runtime.prepare(self._calibrated, query, verdict)
 

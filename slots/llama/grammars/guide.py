@@ -35,7 +35,7 @@ class Grammar:
     tokenizer: "LLTokenizer"
     matcher: "LLMatcher"
     triggers: tuple[bytes, ...] = ()
-    opener: "LLMatcher | None" = None  # matches the start of reasoning, where that may come before a whole answer
+    opener: "LLMatcher | None" = None  # matches the tag that opens reasoning, if the reply may start with that instead
 
 
 class Guide:

@@ -159,3 +159,7 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
 
 def pooling_of(context: Any) -> str:
     return next(name for name, code in _POOLING.items() if code == lib.llama_pooling_type(context))
+
+
+def free_context(context: Any) -> None:
+    lib.llama_free(context)
