@@ -22,7 +22,7 @@ def _label(scope: Hashable) -> str:
 
 def _worth_keeping(entry: Snapshot) -> int:
     """All but a short ending, which is quick to compute again and does not justify a second copy of the rest."""
-    return len(entry.cache) - min(SHORTEST, len(entry.cache) // 10)
+    return entry.cache.ceil(len(entry.cache) - min(SHORTEST, len(entry.cache) // 10))
 
 
 class Store:

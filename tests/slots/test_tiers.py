@@ -57,6 +57,17 @@ def test_a_long_prefix_is_not_stored_twice_for_the_sake_of_a_short_ending(shared
     assert store.find(newer, "owner", len(newer))[1] == len(newer)
 
 
+@pytest.mark.parametrize(("image", "copies"), [(b"A", 1), (b"B", 2)])
+def test_an_image_near_the_end_of_a_stored_prefix_is_compared_whole(image, copies):
+    store = Store(1e9)
+    for digest, ending in ((b"A", 2), (image, 50)):
+        tokens = TokenCache([1] * 400)
+        tokens.append_media(Media(digest, 64, 8))
+        tokens.tokens.extend([2] * ending)
+        store.add(tokens, "owner", b"x")
+    assert store.sizes()["ram"] == copies
+
+
 async def test_a_stored_prefix_must_save_enough_to_be_fetched(rig, tmp_path):
     await filled(rig, tmp_path)
     for share, expected in ((0.5, 0), (0.1, 40)):
