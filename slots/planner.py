@@ -69,9 +69,8 @@ class Planner:
     def release(self, slot: Slot) -> None:
         sequence = slot.sequence
         if self._reuse_minimum(slot) and sequence.shifted_at is not None and slot.job.finished:
-            self.pool.keep(
-                sequence, len(sequence.cache)
-            )  # shifted cells are no exact prefix, but --cache-reuse can use them
+            # Shifted cells are no exact prefix, but --cache-reuse can use them.
+            self.pool.keep(sequence, len(sequence.cache))
         self.pool.vacate(sequence, slot.job.request.keep)
 
     def _shift(self, slot: Slot, shift: ContextShift) -> None:

@@ -99,7 +99,7 @@ class Request:
     scope: Hashable = None  # prefixes are shared only within one scope
     reuse_cache: bool = True
     checkpoints: tuple[int, ...] = ()  # prefix lengths to cache; used only if the model cannot reuse just any prefix
-    unsplit_from: int | None = None  # the tokens from this index on are computed in one step, and never cached
+    unsplit_from: int | None = None  # the tokens from this index on are computed afresh, in one step
     marks: Marks | None = None
     keep: int | None = None  # how many tokens stay cached after the request, if not all
     adapters: tuple[float, ...] | None = None  # a scale for each LoRA adapter, if not the scheduler's

@@ -218,7 +218,7 @@ class Scheduler:
 
     async def _gather(self) -> None:
         deadline = time.perf_counter() + GATHER_SECONDS
-        while self._expected and 0 < self._admission.queued < self.limits.slots and time.perf_counter() < deadline:
+        while self._expected and 0 < self.queued < self.limits.slots and time.perf_counter() < deadline:
             await asyncio.sleep(_GATHER_TICK)
             if not self._expected:
                 await asyncio.sleep(0)  # a request is submitted a turn after it is prepared

@@ -66,7 +66,7 @@ Operation = Fork | Truncate | Unshare | Shift | Export | Import
 
 @dataclass(slots=True)
 class Transferred:
-    """The exports and imports of a step that succeeded."""
+    """Those of a step's exports and imports that succeeded."""
 
     exports: dict[Export, State] = field(default_factory=dict)
     imports: set[Import] = field(default_factory=set)

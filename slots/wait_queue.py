@@ -16,18 +16,17 @@ class WaitQueue:
 
     @property
     def jobs(self) -> list[Job]:
-        return [job for *_, job in self._waiting if not job.over]
+        return [job for *_, job in self._waiting]
 
     @property
     def first(self) -> Job | None:
-        while self._waiting and self._waiting[0][2].over:
-            heapq.heappop(self._waiting)
         return self._waiting[0][2] if self._waiting else None
 
     def join(self, job: Job) -> None:
         heapq.heappush(self._waiting, (job.rank, job.id, job))
 
     def drop_cancelled(self) -> None:
+        """Call this as soon as a waiting job is cancelled: nothing else takes it out."""
         self._waiting = [entry for entry in self._waiting if not entry[2].over]
         heapq.heapify(self._waiting)
 

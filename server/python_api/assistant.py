@@ -71,8 +71,7 @@ class Assistant:
         try:
             while (batch := batches.get()) is not None:
                 yield from batch
-            with _as_request_errors():
-                forwarding.result()
+            forwarding.result()
         finally:
             forwarding.cancel()
 
@@ -88,8 +87,7 @@ class Assistant:
             while (batch := await batches.get()) is not None:
                 for event in batch:
                     yield event
-            with _as_request_errors():
-                forwarding.result()
+            forwarding.result()
         finally:
             forwarding.cancel()
 
@@ -168,9 +166,11 @@ class Assistant:
         """Start a reply whose events go to `put`, followed by None."""
 
         async def forward() -> None:
-            async with contextlib.aclosing((await self._generation(chat, options, raw, tools)).events()) as batches:
-                async for batch in batches:
-                    put(batch)
+            with _as_request_errors():
+                generation = await self._generation(chat, options, raw, tools)
+                async with contextlib.aclosing(generation.events()) as batches:
+                    async for batch in batches:
+                        put(batch)
 
         forwarding = self._thread.start(forward())
         forwarding.add_done_callback(lambda _: put(None))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slotwise.slots.cache.ledger import Ledger
-from slotwise.slots.cache.match import longest_prefix, overlaps
+from slotwise.slots.cache.match import begins_with, longest_prefix, overlaps
 from slotwise.slots.cache.store import Store
 from slotwise.slots.request import PUBLIC, Scope
 from slotwise.slots.slot import KvSequence
@@ -96,7 +96,7 @@ class Pool:
     def erase(self, tokens: TokenCache, scope: Scope) -> None:
         """Drop the idle sequences, and the stored ones, that `tokens` begin with."""
         for sequence in self.idle_within(scope):
-            if tokens.common_prefix(sequence.cache, len(tokens)) == len(sequence.cache):
+            if begins_with(tokens, sequence.cache, len(sequence.cache)):
                 self.truncate(sequence, 0)
         self.store.erase(tokens, scope)
 

@@ -98,7 +98,7 @@ class Store:
     def erase(self, tokens: TokenCache, scope: Hashable) -> None:
         """Drop the entries that `tokens` begin with."""
         for entry in self._within(scope):
-            if tokens.common_prefix(entry.cache, len(tokens)) == len(entry.cache):
+            if begins_with(tokens, entry.cache, len(entry.cache)):
                 self.discard(entry)
 
     async def written(self) -> None:

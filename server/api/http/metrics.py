@@ -6,6 +6,7 @@ from dataclasses import replace
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from slotwise.slots.info import PoolInfo
 from slotwise.slots.scheduler import Scheduler
 from slotwise.slots.stats import Stats
 
@@ -54,12 +55,13 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         if self._scheduler:
-            yield from self._upstream(self._scheduler)
-            yield from _pool_and_cache(self._scheduler)
+            pool = self._scheduler.pool_info()
+            yield from self._upstream(self._scheduler.stats, pool)
+            yield from _pool_and_cache(self._scheduler, pool)
             self._at_last_scrape = replace(self._scheduler.stats)
 
-    def _upstream(self, scheduler: Scheduler) -> Iterator[Metric]:
-        now, before, pool = scheduler.stats, self._at_last_scrape, scheduler.pool_info()
+    def _upstream(self, now: Stats, pool: PoolInfo) -> Iterator[Metric]:
+        before = self._at_last_scrape
         counters = [
             ("prompt_tokens", "Prompt tokens computed", now.prompt_tokens),
             ("prompt_tokens_cached", "Prompt tokens taken from the cache", now.cached_tokens),
@@ -89,8 +91,8 @@ class Metrics:
             yield GaugeMetricFamily(f"llamacpp:{name}", meaning, value)
 
 
-def _pool_and_cache(scheduler: Scheduler) -> Iterator[Metric]:
-    stats, pool = scheduler.stats, scheduler.pool_info()
+def _pool_and_cache(scheduler: Scheduler, pool: PoolInfo) -> Iterator[Metric]:
+    stats = scheduler.stats
     cells = {"running": pool.pinned, "cached": pool.cells - pool.free - pool.pinned, "free": pool.free}
     labelled: list[tuple[GaugeMetricFamily | CounterMetricFamily, dict[str, int]]] = [
         (GaugeMetricFamily("slotwise_pool_cells", "KV cells", labels=["state"]), cells),

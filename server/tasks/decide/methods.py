@@ -27,9 +27,8 @@ _EVERYDAY_STATES = (
 
 class Method(Protocol):
     blanks: list[Blank]
-    reference_states: tuple[
-        str, ...
-    ]  # stock states that are scored once, to see which options the model favours anyway
+    # Stock states that are scored once, to see which options the model favours anyway.
+    reference_states: tuple[str, ...]
 
     def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:
         """A logit for each option, from a row of scores for each blank and for each reference state."""

@@ -15,7 +15,7 @@ from slotwise.slots.llama.binding.native import has_gpu, lib, quick, take_error
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.sampling import logits as rows
 from slotwise.slots.llama.step.batch import Batch
-from slotwise.slots.llama.step.context import ContextOptions, create_context, pooling_of
+from slotwise.slots.llama.step.context import ContextOptions, create_context, free_context, pooling_of
 from slotwise.slots.llama.step.draft_model import DraftModel
 from slotwise.slots.llama.step.marks import decode_marked
 from slotwise.slots.llama.step.vision import Projector
@@ -223,7 +223,9 @@ class LlamaBackend:
         return row
 
     def close(self) -> None:
-        lib.llama_free(self._context)
+        if self._draft:
+            self._draft.close()
+        free_context(self._context)
         self._context = None
 
 

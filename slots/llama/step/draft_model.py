@@ -9,7 +9,7 @@ from slotwise.slots.llama.binding.native import EngineError, lib
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.models.vocabulary import Vocabulary
 from slotwise.slots.llama.step.batch import Batch
-from slotwise.slots.llama.step.context import ContextOptions, create_context
+from slotwise.slots.llama.step.context import ContextOptions, create_context, free_context
 from slotwise.slots.request import LogprobQuery
 from slotwise.slots.step import Span
 from slotwise.slots.tokens import TokenCache
@@ -26,7 +26,7 @@ class DraftModel:
         _check_vocabulary(model.vocabulary, target)
         self._context, self._limits = create_context(model, options)
         if not (self._limits.rewinds and self._limits.caches):
-            lib.llama_free(self._context)
+            free_context(self._context)
             raise EngineError("a draft model must be able to roll its memory back, and this kind cannot")
         self._memory = lib.llama_get_memory(self._context)
         self._batch = Batch(self._limits.batch)
@@ -80,7 +80,8 @@ class DraftModel:
         self._caches[id].remove(length, len(self._caches[id]))
 
     def close(self) -> None:
-        lib.llama_free(self._context)
+        """Closing twice is harmless."""
+        free_context(self._context)
         self._context = None
         self._model.close()
 
