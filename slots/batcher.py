@@ -41,9 +41,9 @@ class Batcher:
     def __init__(self, pool: Pool, policy: Policy, curve: CostCurve) -> None:
         self.limits = pool.limits
         self.adapters: tuple[float, ...] = ()  # those of the latest step
-        self.drafter = Drafter(policy.drafting, curve)
+        self.drafter = Drafter(policy.drafting, curve, None if self.limits.rewinds else self.limits.rollback)
         kinds = {"ngram-map-k4v": policy.drafting.ngrams, "draft-simple": policy.drafting.model}
-        possible = self.limits.rewinds and not policy.deterministic
+        possible = self.limits.drafts and not policy.deterministic
         self.draft_types = [name for name, wanted in kinds.items() if wanted and possible]
         self._pool = pool
         self._pause = policy.stream_pause
@@ -70,7 +70,8 @@ class Batcher:
         for slot in sorted(running, key=self._turn):
             # A prompt that ends in this step would wait for its first token behind a full-size chunk of this one.
             delays = answers and not paced and slot.pending > budget
-            fits = budget > 0 and slot.job.adapters == self.adapters and not delays
+            seated = not self.limits.seats or len(chosen) < self.limits.seats
+            fits = budget > 0 and seated and slot.job.adapters == self.adapters and not delays
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
             slot.passed_over = 0 if span else slot.passed_over + 1
             if span:
@@ -81,6 +82,8 @@ class Batcher:
         return chosen, budget, outputs
 
     def _add_drafts(self, chosen: Batch, shape: Shape, spare_rows: int) -> None:
+        if self.limits.longest_span and not self.limits.rewinds:  # only the engine's last pass can be taken back
+            spare_rows = min(spare_rows, max(0, self.limits.longest_span - shape.rows))
         if self.draft_types:
             self.drafter.add_drafts([(slot.job, span) for slot, span in chosen], shape, spare_rows)
 

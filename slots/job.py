@@ -1,7 +1,7 @@
 """A request in flight: its tokens so far, and the events that its progress causes."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 
 from slotwise.slots.request import (
@@ -28,6 +28,14 @@ _HEAD_START = 60.0  # the most seconds of waiting that a priority is worth, so t
 _ids = count()
 
 
+@dataclass(slots=True, eq=False)
+class Turn:
+    """One request of a conversation. It is shared by the checkpoints that the request leaves."""
+
+    history: range
+    continued: bool = False  # a later turn has started from it
+
+
 class Job:
     def __init__(
         self,
@@ -46,6 +54,7 @@ class Job:
         self.goal = request.goal if isinstance(request.goal, Generate) else None
         self.tokens = request.prompt.copy()  # the prompt and then the reply, less what shifts removed
         self.checkpoints = set(request.checkpoints)
+        self.turn = Turn(request.history) if request.history else None
         self.usage = Usage(len(request.prompt))
         self.status = Status.QUEUED
         self.prefilled = False  # its prompt has been computed once; this outlasts a preemption

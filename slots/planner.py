@@ -7,7 +7,7 @@ from slotwise.slots.cache.pool import Pool
 from slotwise.slots.cache.store import SHORTEST
 from slotwise.slots.policy import Policy
 from slotwise.slots.request import ContextShift
-from slotwise.slots.slot import Slot
+from slotwise.slots.slot import KvSequence, Slot
 from slotwise.slots.stats import Stats
 from slotwise.slots.status import Status
 
@@ -107,9 +107,26 @@ class Planner:
         slot.sequence.scope = job.scope
         if source:
             self.pool.fork(source, slot.sequence, cached)
+        if not self.limits.rewinds:
+            self._plan_checkpoints(slot, source)
         if self._reuse_minimum(slot) and spare >= cached:  # a splice copies the prefix
             self._splice(slot)
         return Status.RUNNING
+
+    def _plan_checkpoints(self, slot: Slot, source: KvSequence | None) -> None:
+        job, cached = slot.job, len(slot.sequence.cache)
+        slot.sequence.turn = job.turn
+        if source and (earlier := source.turn):
+            if cached >= earlier.history.stop:
+                earlier.continued |= job.request.history.stop > earlier.history.stop
+            elif source.id in self.pool.idle:  # the guess was right, so it is worth keeping
+                source.turn, source.archived = None, False
+        if job.turn and job.checkpoints:
+            history = job.turn.history
+            # Where this prompt parts from an earlier one, the next may well do so too.
+            job.checkpoints.add(self.pool.parting(job.tokens, job.scope, min(job.reusable, history.stop)))
+            # A checkpoint costs a step and a copy, so a guess that would save only a few tokens is left out.
+            job.checkpoints -= {at for at in range(cached, cached + SHORTEST) if history.start < at < history.stop}
 
     def _find_leader(self, slot: Slot, running: list[Slot], cached: int) -> tuple[Slot, int] | None:
         """The running slot that is about to compute the most of this job's prefix."""

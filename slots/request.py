@@ -107,6 +107,7 @@ class Request:
     priority: int = 0  # lower goes first
     cache_reuse: int | None = None  # the shortest cached run to shift into place, if not the policy's
     reports_progress: bool = False
+    history: range = range(0)  # the tokens after the system prompt that the conversation's next turn will repeat
 
     @property
     def generates(self) -> bool:

@@ -169,7 +169,8 @@ class Scheduler:
         chosen = self._batcher.fill(running)
         self._transfers.start_for(self._slots)
         operations, self._pool.operations = self._pool.operations, []
-        return chosen, StepPlan(operations, [span for _, span in chosen], self._batcher.adapters, self._interrupt)
+        spans, room = [span for _, span in chosen], self._pool.make_archive_room()
+        return chosen, StepPlan(operations, spans, self._batcher.adapters, self._interrupt, room)
 
     async def _run_step(self, engine: ThreadPoolExecutor, plan: StepPlan) -> StepResult | StepError:
         try:
@@ -238,7 +239,7 @@ class Scheduler:
         for (slot, span), result in zip(chosen, results.spans, strict=True):
             job, cache = slot.job, slot.sequence.cache
             cache.extend(span.content)
-            if not self.limits.rewinds and len(cache) in job.checkpoints:
+            if not self.limits.rewinds and len(cache) in job.checkpoints and not span.extra_cells:
                 self._pool.remember(slot.sequence)
             job.record(span, result, len(cache))
             caught_up = slot.pending == 0
@@ -247,6 +248,8 @@ class Scheduler:
                 self._pool.truncate(slot.sequence, len(cache))
             self.stats.longest_sequence = max(self.stats.longest_sequence, len(cache))
             if result.error:
+                if not self.limits.rewinds:  # its state may be past the tokens that it has
+                    self._pool.truncate(slot.sequence, 0)
                 job.submission.fail(result.error)
             elif caught_up and not job.over:
                 self._batcher.drafter.learn(job, span, result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from dataclasses import dataclass, field
 
-from slotwise.slots.job import Job
+from slotwise.slots.job import Job, Turn
 from slotwise.slots.request import Scope
 from slotwise.slots.status import Status
 from slotwise.slots.tokens import Media, TokenCache
@@ -19,6 +19,12 @@ class KvSequence:
     scope: Scope = (None, ())
     shifted_at: int | None = None
     archived: bool = False  # it has been offered to the RAM and disk caches
+    turn: Turn | None = None  # what it was computed for, if the model cannot rewind
+
+    @property
+    def dispensable(self) -> bool:
+        """A checkpoint that is not worth a full copy: its conversation has gone on, or it was only a guess."""
+        return self.turn is not None and (self.turn.continued or len(self.cache) < self.turn.history.stop)
 
     @property
     def exact(self) -> int:

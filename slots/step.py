@@ -1,5 +1,6 @@
 """The plain data that passes between the event loop and the engine thread."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ from slotwise.slots.request import Embed, Floats, LogprobQuery, LogprobResult, M
 from slotwise.slots.tokens import Media, TokenCache
 
 State = bytes | memoryview  # a sequence as the engine writes it out
+
+# A step archives a conversation's last two checkpoints if there is room, and further prefixes up to this many bytes.
+_ARCHIVED_ANYWAY, _ARCHIVED_BYTES = 2, 256 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +54,7 @@ class Export:
 
     sequence: int
     end: int
+    archives: bool = False  # for the RAM and disk caches, so it is skipped if it is too large
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,6 +75,13 @@ class Transferred:
 
     exports: dict[Export, State] = field(default_factory=dict)
     imports: set[Import] = field(default_factory=set)
+    room: float = math.inf  # the plan's `archive_room`
+
+    def admits(self, export: Export, size: int) -> bool:
+        """Whether one more export of this size may be made. Ask before copying anything."""
+        sizes = [len(state) for made, state in self.exports.items() if made.archives]
+        room = self.room if len(sizes) < _ARCHIVED_ANYWAY else min(self.room, _ARCHIVED_BYTES)
+        return not export.archives or sum(sizes) + size <= room
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +126,7 @@ class StepPlan:
     spans: list[Span]
     adapters: tuple[float, ...] = ()
     interrupt: threading.Event | None = None  # the loop sets it when someone arrives or leaves, to end the repeats
+    archive_room: float = math.inf  # bytes that the exports for the RAM and disk caches may take
 
     @property
     def interrupted(self) -> bool:
@@ -159,6 +172,12 @@ class Limits:
     outputs: int = 128  # logprob queries in one step, each of which costs a row of logits
     rewinds: bool = True  # whether a sequence can be cut back to any prefix; a recurrent state cannot
     can_shift: bool = True
+    rollback: int = 0  # if it cannot rewind: how many drafted tokens a sequence can still take back
+    seats: int = 0  # sequences in one step, if the engine has room for the states of only so many
+
+    @property
+    def drafts(self) -> bool:
+        return self.rewinds or self.rollback > 0
 
 
 class Backend(Protocol):

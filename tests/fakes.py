@@ -113,12 +113,12 @@ class FakeBackend:
 
     def run(self, plan):
         self.plans.append(plan)
-        transferred = Transferred()
+        transferred = Transferred(room=plan.archive_room)
         for operation in plan.operations:
             self._apply(operation, transferred)
             assert self.used <= self.limits.cells
         self.before_compute(plan)
-        assert len({span.sequence for span in plan.spans}) == len(plan.spans)
+        assert len({span.sequence for span in plan.spans}) == len(plan.spans) <= (self.limits.seats or 256)
         rows = sum(len(span.content) + span.extra_cells - span.repeats for span in plan.spans if not span.content.media)
         assert rows <= self.limits.batch
         assert sum(len(span.queries) for span in plan.spans) <= self.limits.outputs
@@ -157,12 +157,14 @@ class FakeBackend:
                 for cell in shared:
                     cell.owners.add(target)
             case Truncate(sequence, start):
-                assert self.limits.rewinds or start == 0
+                taken_back = sum(cell.position >= start for cell in self.sequences[sequence])
+                assert self.limits.rewinds or start == 0 or taken_back <= self.limits.rollback
                 self._remove(sequence, start, float("inf"))
             case Export(sequence, end):
                 cells = [replace(cell, owners=set()) for cell in self.sequences[sequence] if cell.position < end]
                 assert cells[-1].context is not None
-                transferred.exports[operation] = pickle.dumps(cells)
+                if transferred.admits(operation, len(state := pickle.dumps(cells))):
+                    transferred.exports[operation] = state
             case Import(sequence, state):
                 assert not self.sequences[sequence]
                 if not self.refuses_imports:

@@ -13,7 +13,7 @@ def write_model(path, architecture, metadata, tensors, seed=0, extra_tokens=(), 
     for key, value in metadata.items():
         _add(writer, architecture + key if key.startswith(".") else key, value)
     if architecture != "clip" and "general.type" not in metadata:
-        _add_vocabulary(writer, extra_tokens)
+        add_vocabulary(writer, extra_tokens)
     rng = np.random.default_rng(seed)
     for name, shape in tensors.items():
         if isinstance(shape, np.ndarray):
@@ -40,7 +40,7 @@ def _add(writer, key, value):
     adders.get(type(value), writer.add_array)(key, value)
 
 
-def _add_vocabulary(writer, extra_tokens):
+def add_vocabulary(writer, extra_tokens):
     characters = gguf.vocab.bytes_to_unicode()
     space = characters[32]
     plain = [*(characters[byte] for byte in range(256)), space * 2]  # the engine insists on one merge

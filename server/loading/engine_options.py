@@ -19,6 +19,7 @@ from slotwise.slots.llama.step.context import ContextOptions, Rope, longest_wind
 log = logging.getLogger("slotwise")
 
 _DEFAULT_SLOTS = 4
+_ROLLBACK = 3
 # The shares of free memory that a private copy of the weights may take.
 _PACKED_SHARE = 0.8  # for our matrix kernels
 _COPIED_SHARE = 0.25  # for huge pages alone, which gain far less
@@ -132,7 +133,22 @@ def context_options(settings: Settings, purpose: Purpose) -> ContextOptions:
         offload_operations=settings.op_offload,
         expert_cache=settings.moe_cache_mib << 20,
         expert_cpu_share=settings.moe_cache_cpu_share,
+        full_sliding_cache=settings.swa_full,
+        rollback=_rollback(settings),
+        whole_outputs=bool(purpose.decision_type),
     )
+
+
+def _rollback(settings: Settings) -> int:
+    """Drafts multiply a recurrent model's memory, so it gets them only if a flag asks for them."""
+    length = max(settings.spec_draft_n_max or 0, settings.ngram_draft or 0)
+    asked = settings.spec_types or settings.draft_model or settings.draft_repo or length
+    wanted = settings.spec_default or (asked and "none" not in settings.spec_types)
+    return (length or _ROLLBACK) if wanted else 0
+
+
+def draft_context_options(settings: Settings, options: ContextOptions) -> ContextOptions:
+    return replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
 
 
 def warn_of_unmet(settings: Settings, model: Model, options: ContextOptions) -> None:

@@ -4,15 +4,13 @@ import hashlib
 import logging
 import math
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-import psutil
-
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
-from slotwise.server.loading.engine_options import draft_model_options
+from slotwise.server.loading.engine_options import draft_context_options, draft_model_options
+from slotwise.server.loading.machine import free_memory
 from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.models.locate import ModelSource, locate
 from slotwise.slots.cache.disk import Disk
@@ -40,7 +38,7 @@ def policy_of(settings: Settings, limits: Limits, has_draft_model: bool) -> Poli
         log.warning("this model's cells cannot be shifted, so a context shift recomputes what it keeps")
     if settings.cache_reuse and not limits.can_shift:
         log.warning("--cache-reuse is off: this model's cells cannot be shifted")
-    if not limits.rewinds and (set(settings.spec_types) - {"none"} or settings.spec_default or has_draft_model):
+    if not limits.drafts and (set(settings.spec_types) - {"none"} or settings.spec_default or has_draft_model):
         log.warning("drafts are off: this model's memory cannot roll back")
     if settings.slot_prompt_similarity >= 1:
         log.warning(
@@ -94,7 +92,7 @@ def load_draft_model(settings: Settings, target: Model, options: ContextOptions)
         settings.draft_model, settings.draft_repo, "", settings.hf_token, settings.offline, settings.weight_type, False
     )
     path = locate(source).path
-    options = replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
+    options = draft_context_options(settings, options)
     try:
         with ExitStack() as on_failure:
             model = on_failure.enter_context(closing(Model(path, draft_model_options(settings, path))))
@@ -114,7 +112,7 @@ def cell_fingerprint(settings: Settings, options: ContextOptions, model: str, pr
 
 
 def open_store(settings: Settings, limits: Limits, cells: str, decides: bool) -> Store:
-    ram: float = 0 if decides else min(_DEFAULT_CACHE_RAM, psutil.virtual_memory().available // 4)
+    ram: float = 0 if decides else min(_DEFAULT_CACHE_RAM, free_memory() // 4)
     if settings.cache_ram is not None:
         ram = math.inf if settings.cache_ram < 0 else settings.cache_ram * _MIB
     try:

@@ -183,6 +183,7 @@ class Generation:
             scope=(options.owner, options.cache_salt),
             reuse_cache=reuse,
             checkpoints=prompt.checkpoints,
+            history=prompt.history,
             adapters=None if options.lora is None else runtime.adapter_scales(options.lora),
             slot=None if options.id_slot < 0 else options.id_slot,
             cache_reuse=options.cache_reuse,

@@ -17,6 +17,8 @@ MAX_MESSAGES = 20_000
 MAX_TOKENIZED_CHARACTERS = 8_000_000
 _SHORTEST_CHECKPOINT = 16
 _UNSTABLE_TAIL = 4  # tokens that may change when a raw prompt is extended
+# A long prompt is often a document and a question. It gets checkpoints at one and two gaps before its end.
+_GAP_SHARE, _SHORTEST_GAP, _LONGEST_GAP = 12, 32, 512
 # Counting the tokens of an oversized prompt is a courtesy, paid only up to this many bytes.
 _ALWAYS_COUNTED = 1 << 20
 
@@ -27,6 +29,7 @@ class Prompt:
     preamble: int = 0  # tokens that a context shift keeps unless told otherwise
     checkpoints: tuple[int, ...] = ()
     text: str = ""  # what the template wrote
+    history: range = range(0)  # as in a Request
 
 
 def too_long(tokens: int, window: int, exact: bool = True) -> RequestError:
@@ -94,17 +97,30 @@ def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
         return Prompt(tokens, preamble, text=text)
     # The next turn shares the history, but its template may rewrite the reply and the opening before it.
     history = template.render(replace(conversation, add_generation_prompt=False, continues=False))
-    ending = template.tokenizer.tokenize(text[len(commonprefix([text, history])) :], add_bos=False)  # noqa: RUF071
-    return Prompt(
-        tokens, preamble, _checkpoints(runtime, tokens, [len(tokens) - max(1, len(ending)), preamble - 1]), text
+
+    def tokens_before(offset: int) -> int:
+        return len(tokens) - max(1, len(template.tokenizer.tokenize(text[offset:], add_bos=False)))
+
+    end = tokens_before(len(commonprefix([text, history])))  # noqa: RUF071
+    last = conversation.messages[-1] if len(conversation.messages) > 1 else None
+    offset = text.rfind(last.content.strip()) if last and not last.images else -1
+    return _with_checkpoints(
+        runtime, Prompt(tokens, preamble, text=text), end, offset > 0 and tokens_before(offset) - 1
     )
 
 
-def _checkpoints(runtime: Runtime, tokens: TokenCache, likely: list[int]) -> tuple[int, ...]:
-    """Where a later prompt may part from this one, likeliest first, for a model that cannot rewind to any point."""
-    step = runtime.settings.checkpoint_min_step or runtime.limits.batch
-    points = [point for point in [*likely, *reversed(range(step, len(tokens), step))] if point >= _SHORTEST_CHECKPOINT]
-    return tuple(tokens.floor(point) for point in points[: runtime.settings.ctx_checkpoints])
+def _with_checkpoints(runtime: Runtime, prompt: Prompt, end: int, last_message: int = 0) -> Prompt:
+    """Mark where a later prompt may part from this one, likeliest first, for a model that cannot rewind to any point.
+
+    `end` is how much of it the next turn will repeat, and `last_message` where an edit would start.
+    """
+    tokens, step = prompt.tokens, runtime.settings.checkpoint_min_step or runtime.limits.batch
+    start, end = max(0, prompt.preamble - 1), tokens.floor(end)  # the preamble's last token may merge with the next
+    gap = min(len(tokens) // _GAP_SHARE, _LONGEST_GAP)
+    questions = [end - gap, end - 2 * gap] if gap >= _SHORTEST_GAP else []
+    likely = [end, start, last_message, *questions, *reversed(range(step, len(tokens), step))]
+    points = [tokens.floor(point) for point in likely if point >= _SHORTEST_CHECKPOINT]
+    return replace(prompt, checkpoints=tuple(points[: runtime.settings.ctx_checkpoints]), history=range(start, end))
 
 
 def plain_tokens(
@@ -139,4 +155,4 @@ def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:
     tokens = _joined(runtime, parts, "prompt", add_special=True, parse_special=True)
     if runtime.limits.rewinds:
         return Prompt(tokens)
-    return Prompt(tokens, checkpoints=_checkpoints(runtime, tokens, [len(tokens) - _UNSTABLE_TAIL]))
+    return _with_checkpoints(runtime, Prompt(tokens), len(tokens) - _UNSTABLE_TAIL)

@@ -42,11 +42,15 @@ class Pool:
         return [sequence for sequence in self.idle.values() if sequence.scope == scope]
 
     def longest_prefix(self, tokens: TokenCache, scope: Scope, limit: int) -> tuple[KvSequence | None, int]:
-        if limit == 0:
-            return None, 0
+        return longest_prefix(self._visible(scope), tokens, limit, self.limits.rewinds) if limit else (None, 0)
+
+    def parting(self, tokens: TokenCache, scope: Scope, limit: int) -> int:
+        """How far the tokens agree with some sequence, whether or not the model can return there."""
+        return longest_prefix(self._visible(scope), tokens, limit, rewinds=True)[1]
+
+    def _visible(self, scope: Scope) -> list[KvSequence]:
         scopes = (scope, (PUBLIC, scope[1]))
-        candidates = [sequence for sequence in (*self.working, *self.idle.values()) if sequence.scope in scopes]
-        return longest_prefix(candidates, tokens, limit, self.limits.rewinds)
+        return [sequence for sequence in (*self.working, *self.idle.values()) if sequence.scope in scopes]
 
     def fork(self, source: KvSequence, target: KvSequence, length: int) -> None:
         target.cache, target.cells = source.cache.slice(0, length), source.cells[:length]
@@ -87,6 +91,8 @@ class Pool:
     def keep(self, sequence: KvSequence, length: int) -> None:
         if kept := self._new_sequence(sequence.scope):
             self.idle[kept.id] = kept
+            if sequence.turn and length > sequence.turn.history.start:
+                kept.turn = sequence.turn
             self.fork(sequence, kept, length)
 
     def vacate(self, sequence: KvSequence, keep: int | None = None) -> None:
@@ -123,14 +129,17 @@ class Pool:
 
     def archive(self, sequence: KvSequence) -> bool:
         """Copy an idle sequence to the RAM and disk caches, if they lack it."""
-        wanted = (
-            not sequence.archived and sequence.shifted_at is None and self.store.wants(sequence.cache, sequence.scope)
-        )
+        offered = not (sequence.archived or sequence.dispensable) and sequence.shifted_at is None
+        wanted = offered and self.store.wants(sequence.cache, sequence.scope)
         sequence.archived = True
         if wanted:
-            self.operations.append(export := Export(sequence.id, sequence.cache.pos_next))
+            self.operations.append(export := Export(sequence.id, sequence.cache.pos_next, archives=True))
             self._leaving[export] = (sequence.cache.copy(), sequence.scope)
         return wanted
+
+    def make_archive_room(self) -> float:
+        """Free RAM for the prefixes that the next step copies out. Returns the bytes that they may take."""
+        return self.store.make_room([len(tokens) for tokens, _ in self._leaving.values()])
 
     def adopt(self, tokens: TokenCache, scope: Scope, state: State) -> Import | None:
         """Bring a stored sequence in as an idle one, if there is room. It is usable after the next step."""

@@ -2,8 +2,11 @@
 
 import asyncio
 import hashlib
+import math
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
 
 from slotwise.slots.cache.disk import Disk
 from slotwise.slots.cache.match import begins_with, longest_prefix, overlaps
@@ -14,6 +17,7 @@ from slotwise.slots.tokens import TokenCache
 SHORTEST = 32  # fewer tokens are as quick to compute again
 _MOST_ENTRIES = 4096
 _MOST_PENDING_WRITES = 64
+_SIZE_MARGIN = 1.05
 
 
 def _label(scope: Hashable) -> str:
@@ -76,12 +80,34 @@ class Store:
             self._writes.append(self._io.submit(self.disk.write, entry, state))
         for older in [*redundant, *list(self._entries)[:-_MOST_ENTRIES]]:
             self.discard(older)
-        for older in list(self._entries):
-            if self._ram_used <= self._ram_capacity:
+        if entry.size > self._ram_capacity:
+            self._evict(entry)
+        self._shrink_to(self._ram_capacity)
+
+    def make_room(self, lengths: list[int]) -> float:
+        """Free RAM for prefixes of these lengths, before they are copied. Returns the bytes that they may take."""
+        if sizes := [size for size in map(self._likely_size, lengths) if size <= self._ram_capacity]:
+            self._shrink_to(max(0, self._ram_capacity - _SIZE_MARGIN * sum(sizes)))
+        return math.inf if self.disk else self._ram_capacity - self._ram_used
+
+    def _likely_size(self, length: int) -> float:
+        """Judged by the entries that there are. With none, all the RAM is free anyway."""
+        if not (known := sorted({len(entry.cache): entry.size for entry in self._entries}.items())):
+            return 0
+        (shorter, smaller), (longest, largest) = [(0, 0), *known][-2:]
+        beyond = max(0, length - longest) * (largest - smaller) / (longest - shorter)
+        return float(np.interp(length, *np.transpose(known))) + beyond
+
+    def _shrink_to(self, size: float) -> None:
+        for entry in list(self._entries):
+            if self._ram_used <= size:
                 break
-            self._leave_ram(older)
-            if not self.disk:
-                del self._entries[older]
+            self._evict(entry)
+
+    def _evict(self, entry: Snapshot) -> None:
+        self._leave_ram(entry)
+        if not self.disk:
+            del self._entries[entry]
 
     async def load(self, entry: Snapshot) -> State | None:
         self._touch(entry)

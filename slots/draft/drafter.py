@@ -51,7 +51,8 @@ def _before_the_end(tokens: list[int], goal: Generate) -> list[int]:
 
 
 class Drafter:
-    def __init__(self, settings: Drafting, curve: CostCurve) -> None:
+    def __init__(self, settings: Drafting, curve: CostCurve, longest: int | None = None) -> None:
+        self._longest = longest  # draft that the model's memory can take back
         self._settings = settings
         self._curve = curve
         self._beliefs = first_beliefs()
@@ -84,7 +85,7 @@ class Drafter:
     def _offer(self, job: Job, span: Span) -> _Offer | None:
         settings, goal = self._settings, job.goal
         assert goal
-        longest = job.room_ahead
+        longest = job.room_ahead if self._longest is None else min(job.room_ahead, self._longest)
         offer = None
         if settings.ngrams and longest > 0:
             length = settings.length if settings.ngram_length is None else settings.ngram_length

@@ -83,6 +83,8 @@ def random_request(rng, prompt, window):
     return replace(
         request,
         scope=rng.choice("aaab"),
+        checkpoints=(end := prompt.floor(len(prompt) - 1), prompt.floor(end // 2)),
+        history=range(rng.choice([0, end])),
         reuse_cache=rng.random() < 0.9,
         priority=rng.choice([0, 0, 0, -1, 1]),
         adapters=rng.choice([(), (), (), (1.0,)]),
@@ -113,6 +115,8 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
         batch=rng.choice([3, 16, 64]),
         rewinds=rewinds,
         can_shift=rewinds and rng.random() < 0.8,
+        rollback=0 if rewinds else rng.choice([0, 2, 16]),
+        seats=0 if rewinds else rng.choice([0, 1, 3]),
     )
     prompts = []
 

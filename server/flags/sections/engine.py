@@ -26,8 +26,8 @@ class EngineFlags:
     warmup: bool = switch("--warmup | --no-warmup", True, "run the model once before serving")
     window_limit: int = option("--kv-unified-per-slot N", integer(0, 2**22), 0,
         "most cells for one request; without -c, the pool holds this many for each slot", "KV_UNIFIED_PER_SLOT")
-    swa_full: bool = switch("--swa-full", True,
-        "keep a full-size cache for sliding-window layers, which slotwise always does", "SWA_FULL")
+    swa_full: bool = switch("--swa-full", False,
+        "keep a full-size cache for sliding-window layers: more memory, but checkpoints need no copy", "SWA_FULL")
     load_mode: str = option("-lm --load-mode MODE", one_of("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"), "",
         "how weights are read: auto, none, mmap, mlock, mmap+mlock or dio (default: auto, which is none "
         "where the weights fit in free memory and gain by it, else mmap)", "LOAD_MODE")

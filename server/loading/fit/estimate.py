@@ -8,6 +8,7 @@ from typing import Self
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import (
     context_options,
+    draft_context_options,
     draft_model_options,
     model_options,
     model_source,
@@ -66,8 +67,7 @@ class Estimator:
         for place, size in self._projector:
             uses.setdefault(place, MemoryUse()).projector += size
         if self._draft and purpose.generates:
-            options = replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
-            for place, use in _measure(self._draft, options)[0].items():
+            for place, use in _measure(self._draft, draft_context_options(settings, options))[0].items():
                 uses.setdefault(place, MemoryUse()).draft += use.total
         # An adapter's tensors go wherever those that they change are.
         max(uses.values(), key=lambda use: use.weights).weights += size_of_files(path for path, _ in settings.adapters)

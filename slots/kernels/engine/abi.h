@@ -155,6 +155,26 @@ struct llama_batch_ext;
 struct llama_context;
 struct llama_model;
 
+// Each cache and each of its parts is a llama_memory_i. Only their getters are called, so no field is declared.
+struct llama_memory_i {
+    virtual ~llama_memory_i();
+};
+struct llama_kv_cache_iswa {
+    llama_memory_i* get_base() const;
+};
+struct llama_kv_cache_dsa_iswa {
+    llama_memory_i* get_dsa() const;
+};
+struct llama_memory_hybrid {
+    llama_memory_i* get_mem_attn() const;
+};
+struct llama_memory_hybrid_idx {
+    llama_memory_i* get_mem_idx() const;
+};
+struct llama_memory_hybrid_iswa {
+    llama_kv_cache_iswa* get_mem_attn() const;
+};
+
 enum llama_decision_order : unsigned {};
 
 struct llama_memory_breakdown_data {

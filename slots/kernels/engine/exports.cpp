@@ -1,6 +1,9 @@
 // All that Python calls: the choice of kernels, and C entry points for the engine's C++-only functions.
 #include <dlfcn.h>
 
+#include <string_view>
+#include <typeinfo>
+
 #include "hook.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -14,6 +17,11 @@ const Kernels* kernels_named(const char* name) {
         if (!std::strcmp(usable_kernels(i)->name, name)) return usable_kernels(i);
     }
     return nullptr;
+}
+
+template <typename Kind>
+const Kind* as(const llama_memory_i* memory) {
+    return reinterpret_cast<const Kind*>(memory);
 }
 
 }  // namespace
@@ -45,6 +53,26 @@ EXPORT void slotwise_select(const char* matrices, const char* attention, bool lo
 EXPORT void slotwise_context_memory(const llama_context* context, void (*report)(void*, size_t, size_t, size_t)) {
     for (const auto& [buffer_type, bytes] : llama_get_memory_breakdown(context)) {
         report(buffer_type, bytes.model, bytes.context, bytes.compute);
+    }
+}
+
+// The parts of a context's memory that keep a KV cell for every token, and in which sequences can share cells.
+EXPORT void slotwise_shared_caches(const llama_memory_i* memory, void (*report)(const void*)) {
+    std::string_view kind = typeid(*memory).name();
+    kind.remove_prefix(kind.find("llama_"));
+    if (kind == "llama_kv_cache_iswa") {
+        report(as<llama_kv_cache_iswa>(memory)->get_base());
+    } else if (kind == "llama_kv_cache_dsa_iswa") {
+        report(as<llama_kv_cache_dsa_iswa>(memory)->get_dsa());
+    } else if (kind == "llama_memory_hybrid_iswa") {
+        report(as<llama_memory_hybrid_iswa>(memory)->get_mem_attn()->get_base());
+    } else if (kind == "llama_memory_hybrid") {
+        report(as<llama_memory_hybrid>(memory)->get_mem_attn());
+    } else if (kind == "llama_memory_hybrid_idx") {
+        report(as<llama_memory_hybrid>(memory)->get_mem_attn());
+        if (const auto* indexer = as<llama_memory_hybrid_idx>(memory)->get_mem_idx()) report(indexer);
+    } else if (kind != "llama_memory_recurrent" && kind != "llama_kv_cache_dsv4") {
+        report(memory);
     }
 }
 

@@ -46,6 +46,11 @@ def packed_bytes(context: Any) -> int:
     return sum(weights for buffer_type, weights, *_ in reports if name_of_buffer(buffer_type) == "CPU_PANELS")
 
 
+def shared_caches(memory: Any) -> list[int]:
+    """The parts of a context's memory that keep a KV cell for every token. Each takes the calls that the whole does."""
+    return [handle for (handle,) in _reports("slotwise_shared_caches", 0, memory)] if memory else []
+
+
 def projector_use(path: Path, on_gpu: bool) -> list[tuple[str, int]]:
     """The weights and compute buffers of a projector, by place, without loading it."""
     mtmd = load_mtmd()

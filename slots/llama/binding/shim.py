@@ -20,6 +20,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "has_matrices": (_bool, _text),
     "select": (None, _text, _text, _bool),
     "context_memory": (None, _pointer, _pointer),
+    "shared_caches": (None, _pointer, _pointer),
     "projector_memory": (None, _pointer, _text, _pointer, _pointer),
     "set_decision_order": (_bool, _pointer, _int, _int),
     "set_decision_group": (_bool, _pointer, _int, _int),

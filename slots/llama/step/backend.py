@@ -1,8 +1,6 @@
 """Runs step plans on llama.cpp."""
 
-import contextlib
 import ctypes
-import logging
 import time
 from dataclasses import replace
 from functools import partial
@@ -18,23 +16,17 @@ from slotwise.slots.llama.step.batch import Batch
 from slotwise.slots.llama.step.context import ContextOptions, create_context, free_context, pooling_of
 from slotwise.slots.llama.step.draft_model import DraftModel
 from slotwise.slots.llama.step.marks import decode_marked
+from slotwise.slots.llama.step.seats import Seats
+from slotwise.slots.llama.step.sequences import EngineMemory, Sequences, remove_cells
 from slotwise.slots.llama.step.vision import Projector
 from slotwise.slots.request import Embed, Floats, LogprobResult
 from slotwise.slots.step import (
-    Export,
-    Fork,
-    Import,
-    Operation,
-    Shift,
     Span,
     SpanResult,
-    State,
     StepError,
     StepPlan,
     StepResult,
     Transferred,
-    Truncate,
-    Unshare,
     pass_opening,
     repeat,
     sample_through,
@@ -42,14 +34,8 @@ from slotwise.slots.step import (
 from slotwise.slots.threads import on_passing_thread
 from slotwise.slots.tokens import Media
 
-log = logging.getLogger("slotwise")
-
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
 _REMEMBERED_ROWS = 256
-_BYTES = ctypes.POINTER(ctypes.c_uint8)
-_remove = quick("llama_memory_seq_rm", ctypes.c_bool, _pointer, _int, _int, _int)
-_copy = quick("llama_memory_seq_cp", None, _pointer, _int, _int, _int, _int)
-_move = quick("llama_memory_seq_add", None, _pointer, _int, _int, _int, _int)
 _logits = quick("llama_get_logits_ith", _pointer, _pointer, _int)
 
 
@@ -63,10 +49,10 @@ class LlamaBackend:
         self._context, limits = create_context(model, options)
         # The engine saves and loads only sequence ids that a batch may use, so the last of them is kept as a scratch.
         self.limits = replace(limits, lanes=limits.lanes - 1)
-        self._scratch = self.limits.slots + self.limits.lanes
         self._asynchronous = has_gpu()
         self.pooling = pooling_of(self._context)
-        self._memory = lib.llama_get_memory(self._context)
+        self._memory = memory = EngineMemory(self._context)
+        self._sequences = Seats(memory, limits.seats) if limits.seats else Sequences(memory, self.limits)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
         self.packed_bytes = packed_bytes(self._context)
         self._row_type = ctypes.c_float * model.vocabulary.size
@@ -75,9 +61,9 @@ class LlamaBackend:
 
     def run(self, plan: StepPlan) -> StepResult:
         self._model.kernels.select()
-        transferred = Transferred()
-        for operation in plan.operations if self._memory else ():
-            self._apply(operation, transferred)
+        transferred = Transferred(room=plan.archive_room)
+        for operation in plan.operations:
+            self._sequences.apply(operation, transferred)
         try:
             step = self._compute(plan) if plan.spans else StepResult([])
         except StepError as error:
@@ -87,25 +73,34 @@ class LlamaBackend:
         return step
 
     def _compute(self, plan: StepPlan) -> StepResult:
-        drafting = 0.0
+        spans, drafting = plan.spans, 0.0
         if self._draft:
-            drafts, drafting = self._draft.write(plan.spans)
-            spans = [replace(s, draft=drafts[s.sequence]) if s.sequence in drafts else s for s in plan.spans]
-            plan = replace(plan, spans=spans)
+            drafts, drafting = self._draft.write(spans)
+            spans = [replace(s, draft=drafts[s.sequence]) if s.sequence in drafts else s for s in spans]
+        spans = self._sequences.place(spans)
         started = time.perf_counter()
         self._use_adapters(plan.adapters)
         text = []
-        for span in plan.spans:
+        for span in spans:
             if self._projector and span.content.media:
                 self._check(self._projector.decode(self._context, span, self.limits.longest_span))
             else:
                 text.append(span)
         starts = iter(self._decode(text) if text else ())
         seconds = time.perf_counter() - started
-        results = [SpanResult() if span.content.media else self._read(span, next(starts)) for span in plan.spans]
+        results = [SpanResult() if span.content.media else self._read(span, next(starts)) for span in spans]
+        if not self.limits.rewinds:
+            self._take_back_drafts(spans, results)
         step = StepResult(results, seconds, drafting)
-        repeat(plan, step, lambda tokens: self._decode_again(plan.spans, tokens))
+        repeat(plan, step, lambda tokens: self._decode_again(spans, tokens))
         return step
+
+    def _take_back_drafts(self, spans: list[Span], results: list[SpanResult]) -> None:
+        """At once: whatever the engine does next may overwrite the state that a sequence returns to."""
+        for span, result in zip(spans, results, strict=True):
+            end = span.position + len(span.content) + result.accepted
+            if result.accepted < len(span.draft) and not remove_cells(self._memory.handle, span.sequence, end, -1):
+                result.error = StepError("the engine could not take back a draft")
 
     def _decode_again(self, spans: list[Span], tokens: list[int]) -> StepResult:
         started = time.perf_counter()
@@ -147,48 +142,6 @@ class LlamaBackend:
         weights = (ctypes.c_float * len(used))(*(scale for _, scale in used))
         self._check(lib.llama_set_adapters_lora(self._context, adapters, len(used), weights))
         self._adapters = scales
-
-    def _apply(self, operation: Operation, transferred: Transferred) -> None:
-        match operation:
-            case Fork(source, target, end):
-                _copy(self._memory, source, target, 0, end)
-            case Truncate(sequence, start):
-                _remove(self._memory, sequence, start, -1)
-            case Shift(sequence, start, end):
-                _remove(self._memory, sequence, start, end)
-                _move(self._memory, sequence, end, -1, start - end)
-            case Unshare(sequence):
-                if not self._load(sequence, self._save(sequence)):
-                    # The ledger promised room, so it no longer describes the engine.
-                    raise RuntimeError(f"could not copy sequence {sequence}: {take_error()}")
-            case Export(sequence, end):
-                with contextlib.suppress(MemoryError):  # the prefix is only lost
-                    transferred.exports[operation] = self._save_prefix(sequence, end)
-            case Import(sequence, state, end):
-                loaded = self._load(self._scratch, state)
-                if loaded and 0 <= lib.llama_memory_seq_pos_max(self._memory, self._scratch) < end:
-                    transferred.imports.add(operation)
-                    _copy(self._memory, self._scratch, sequence, 0, end)
-                else:
-                    log.warning("a stored prefix could not be loaded: %s", take_error())
-                _remove(self._memory, self._scratch, -1, -1)
-
-    def _save_prefix(self, sequence: int, end: int) -> memoryview:
-        _copy(self._memory, sequence, self._scratch, 0, end)
-        try:
-            return self._save(self._scratch)
-        finally:
-            _remove(self._memory, self._scratch, -1, -1)
-
-    def _save(self, sequence: int) -> memoryview:
-        # Unlike a bytearray, this is not cleared first, which would touch every page twice.
-        state = np.empty(lib.llama_state_seq_get_size(self._context, sequence), np.uint8)
-        written = lib.llama_state_seq_get_data(self._context, state.ctypes.data_as(_BYTES), len(state), sequence)
-        return state.data[:written]
-
-    def _load(self, sequence: int, state: State) -> bool:
-        pointer = np.frombuffer(state, np.uint8).ctypes.data_as(_BYTES)
-        return bool(state) and lib.llama_state_seq_set_data(self._context, pointer, len(state), sequence) > 0
 
     def _read(self, span: Span, start: int) -> SpanResult:
         if span.embed:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from slotwise.slots.llama.binding import shim
 from slotwise.slots.llama.binding.native import EngineError, exiting_on_abort, has_gpu, lib, take_error
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.step import Limits
@@ -22,16 +23,17 @@ CACHE_TYPES = {
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 _ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
-_MAX_SEQUENCES = 256
+MAX_SEQUENCES = 256
 _LONGEST_PASS = 8192  # unless -ub asks for more
 _MOST_CELLS = 1 << 26  # the engine fills in a record for each, even in a dry run, before it can fail
 _UNCACHED_STEP = 256  # a longer prompt still runs whole, alone
 CELL_PADDING = 256
 _LANES = 32
 _PACKING_LANES = 128  # embedding inputs are short, and a batch should be full
-# A recurrent model allocates its whole state for every sequence, used or not.
-_RECURRENT_LANES = 4
-_RECURRENT_IDLE = 12
+# Where each sequence has a state of its own, which may take hundreds of megabytes.
+_STATEFUL_LANES = 4
+_STATEFUL_IDLE = 16
+_OUTPUTS = 64  # logprob queries or drafted tokens in a step; the engine reserves a row of logits for each
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,9 @@ class ContextOptions:
     offload_operations: bool = True
     expert_cache: int = 0  # bytes of VRAM for experts that live in RAM
     expert_cpu_share: float = 0.0
+    full_sliding_cache: bool = False  # keep every token's KV cell in sliding-window layers too
+    rollback: int = 0  # drafted tokens that a recurrent model can take back; each costs a copy of every state
+    whole_outputs: bool = True  # whether one span may want logits for all of its rows
 
 
 def longest_window(model: Model, rope: Rope) -> int:
@@ -98,31 +103,38 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     cells, window = pool_and_window(options, longest_window(model, options.rope) if options.size else default)
     if cells > _MOST_CELLS:
         raise EngineError(f"a pool of {cells} cells is over the limit of {_MOST_CELLS}: lower -c or -np")
-    lanes = _RECURRENT_LANES if model.recurrent else _PACKING_LANES if options.embeddings else _LANES
-    lanes = min(lanes, _MAX_SEQUENCES - options.slots)
-    batched = options.slots + lanes
-    # An attention cache takes ids that no batch uses, at no cost in memory.
-    sequences = min(batched + _RECURRENT_IDLE, _MAX_SEQUENCES) if model.recurrent else _MAX_SEQUENCES
     micro_batch = min(options.micro_batch, options.batch)
     # Attention both ways, and pooling, need a whole prompt in one pass.
     whole = not model.causal or options.embeddings
+    small_cache = 0 < model.sliding_window < (cells - micro_batch) / options.slots
+    stateful = model.recurrent or (small_cache and not (whole or options.full_sliding_cache))
+    lanes = _STATEFUL_LANES if stateful else _PACKING_LANES if options.embeddings else _LANES
+    lanes = min(lanes, MAX_SEQUENCES - options.slots)
+    batched = options.slots + lanes
+    # An attention cache takes ids that no batch uses, at no cost in memory.
+    sequences = min(batched + _STATEFUL_IDLE, MAX_SEQUENCES) if stateful else MAX_SEQUENCES
+    # Seats need an id to park each sequence under. Without them the engine holds every sequence's state.
+    seated = stateful and shim.library() is not None and options.slots + sequences <= MAX_SEQUENCES
 
     params = lib.llama_context_default_params()
     params.n_ctx = cells = cells if model.causal else max(cells, _padded(micro_batch))
-    params.n_seq_max = sequences if model.recurrent else batched
+    params.n_seq_max = options.slots if seated else sequences if model.recurrent else batched
+    params.n_rs_seq = min(options.rollback, micro_batch - 1) if seated else 0
     # The engine aborts on a batch size below its number of sequences. Steps still keep to the user's.
     params.n_ubatch = max(micro_batch, params.n_seq_max, min(window, _LONGEST_PASS) if whole else 0)
     if options.embeddings:  # with mean pooling, the engine aborts unless a pass divides evenly among the sequences
         params.n_seq_max = 1 << (params.n_seq_max - 1).bit_length()
         params.n_ubatch = _padded(params.n_ubatch)
     params.n_batch = max(options.batch, params.n_ubatch)
+    if not (whole or options.whole_outputs):
+        params.n_outputs_max = min(params.n_batch, max(params.n_seq_max, options.slots + _OUTPUTS))
     params.n_threads, params.n_threads_batch = options.threads, options.batch_threads
     params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
     params.type_k, params.type_v = CACHE_TYPES[options.key_type], CACHE_TYPES[options.value_type]
     params.embeddings, params.pooling_type = options.embeddings, _POOLING[options.pooling]
     params.kv_unified = True
-    # A smaller cache for sliding-window layers never recycles a cell that sequences share, so it would fill up.
-    params.swa_full = True
+    # The smaller cache never recycles a cell that sequences share. Seats share none there; without them it would fill.
+    params.swa_full = not seated or options.full_sliding_cache
     params.offload_kqv, params.op_offload = options.offload_cache, options.offload_operations
     params.moe_cache_size, params.moe_cache_cpu_share = options.expert_cache, options.expert_cpu_share
     params.rope_scaling_type = _ROPE_SCALING[options.rope.rope_scaling]
@@ -139,6 +151,8 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     caches = bool(memory) and lib.llama_get_causal_attn(context)
     rewinds = not (model.recurrent or model.sliding_window)
     can_shift = caches and rewinds and bool(lib.llama_memory_can_shift(memory))
+    # A sliding window keeps what it needs to take back one pass.
+    rollback = lib.llama_n_rs_seq(context) if model.recurrent else lib.llama_n_ubatch(context)
     # On a CPU a step longer than one micro-batch is no faster, and only keeps arrivals waiting.
     step = options.batch if has_gpu() and caches and not whole else micro_batch
     if not caches and not has_gpu():  # attention then spans the whole step, so its cost per token grows with the step
@@ -152,8 +166,11 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
         batch=min(step, lib.llama_n_batch(context)),
         longest_span=lib.llama_n_ubatch(context),
         caches=caches,
+        outputs=_OUTPUTS,
         rewinds=rewinds,
         can_shift=can_shift,
+        rollback=rollback,
+        seats=options.slots if seated else 0,
     )
 
 
