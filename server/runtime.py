@@ -22,12 +22,12 @@ from slotwise.server.loading.engine_options import (
 from slotwise.server.loading.fit.shrink import fitted
 from slotwise.server.loading.projector import load_projector, projector_path
 from slotwise.server.loading.purpose import purpose_of
-from slotwise.server.loading.scheduling import cell_fingerprint, load_draft_model, open_store, policy_of
+from slotwise.server.loading.scheduling import cell_fingerprint, load_draft_model, open_store, policy_of, weights_digest
 from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.models.locate import locate
 from slotwise.server.templates.loading import load_template
 from slotwise.server.templates.system_prompt import read_system_prompt, with_system_prompt
-from slotwise.slots.llama.binding.native import EngineError
+from slotwise.slots.llama.binding.native import EngineError, take_warnings
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.step.backend import LlamaBackend
 from slotwise.slots.request import PUBLIC, Request, Score
@@ -57,6 +57,7 @@ class Runtime:
             self._opened = opened.pop_all()
 
     def _load(self, settings: Settings, opened: contextlib.ExitStack) -> None:
+        opened.callback(take_warnings)  # or a later load in this process would show them
         local = locate(model_source(settings))
         self.settings = settings = fitted(settings, local.path, projector_path(settings, local))
         self.name = settings.aliases[0] if settings.aliases else local.name
@@ -76,7 +77,9 @@ class Runtime:
         except EngineError as error:
             raise StartupError(f"cannot load {local.path}: {error}") from None
         self.fingerprint = file_fingerprint(local.path)
-        self.cell_fingerprint = cell_fingerprint(settings, options, self.fingerprint, projector_path(settings, local))
+        projector = projector_path(settings, local)
+        self.cell_fingerprint = cell_fingerprint(settings, options, self.fingerprint, projector)
+        self.weights_digest = weights_digest(settings, local.path, projector)
         self.vocabulary = self.model.vocabulary
         self.limits = self.backend.limits
         self.template = load_template(settings, self.model, self.purpose.generates)
@@ -86,9 +89,13 @@ class Runtime:
         self.scheduler = Scheduler(
             self.backend,
             policy_of(settings, self.limits, draft is not None),
-            open_store(settings, self.limits, self.cell_fingerprint, bool(self.purpose.decision_type)),
+            open_store(
+                settings, self.limits, self.cell_fingerprint, bool(self.purpose.decision_type), self.weights_digest
+            ),
             warm_up(self.backend, self.purpose.generates, options.embeddings) if settings.warmup else None,
         )
+        for line in take_warnings():  # only now, so that a failed start says nothing but its cause
+            log.warning("llama.cpp: %s", line)
         self.scheduler.adapters = tuple(scale for _, scale in settings.adapters)
         self._services: dict[Any, Any] = {}
         self.loaded_at = int(time.time())

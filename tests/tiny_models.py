@@ -4,8 +4,8 @@ import gguf
 import numpy as np
 
 
-def write_model(path, architecture, metadata, tensors, seed=0, extra_tokens=(), scale=1.0, weight_type="F32"):
-    """`metadata` keys that start with a dot get the architecture's name. `tensors` maps names to shapes or arrays.
+def start_model(path, architecture, metadata, extra_tokens=()):
+    """A writer that lacks only tensors. `metadata` keys that start with a dot get the architecture's name.
 
     The vocabulary is the 256 bytes, a double space, then <|endoftext|>, <|im_start|>, <|im_end|> and `extra_tokens`.
     """
@@ -14,6 +14,12 @@ def write_model(path, architecture, metadata, tensors, seed=0, extra_tokens=(), 
         _add(writer, architecture + key if key.startswith(".") else key, value)
     if architecture != "clip" and "general.type" not in metadata:
         add_vocabulary(writer, extra_tokens)
+    return writer
+
+
+def write_model(path, architecture, metadata, tensors, seed=0, extra_tokens=(), scale=1.0, weight_type="F32"):
+    """`tensors` maps names to shapes or arrays."""
+    writer = start_model(path, architecture, metadata, extra_tokens)
     rng = np.random.default_rng(seed)
     for name, shape in tensors.items():
         if isinstance(shape, np.ndarray):

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar
@@ -26,6 +27,8 @@ def parse_settings(arguments: Sequence[str], environment: Mapping[str, str], kin
     flags = flags_of(kind)
     ignored: dict[str, str] = {}
     values = _from_environment(environment, flags, ignored) | _from_arguments(list(arguments), flags, ignored)
+    if values.get("ctx_size") == 0:  # unlike no -c at all, this asks for the whole trained length
+        values.setdefault("fit_ctx", sys.maxsize)
     settings = kind(**values, warnings=tuple(f"{name} has no effect: {why}" for name, why in ignored.items()))
     if settings.parallel == 0:
         raise StartupError("--parallel 0: there must be at least one slot")

@@ -24,9 +24,9 @@ def load_projector(settings: Settings, local: LocalModel, model: Model, threads:
         raise StartupError("--image-max-tokens is below --image-min-tokens")
     if not (path := projector_path(settings, local)):
         return None
-    options = ProjectorOptions(
-        threads, settings.mmproj_offload, settings.flash_attn, settings.image_min_tokens, settings.image_max_tokens
-    )
+    sizes = settings.image_min_tokens, settings.image_max_tokens
+    longest_pass = min(settings.ubatch_size, settings.batch_size) if model.causal else 0
+    options = ProjectorOptions(threads, settings.mmproj_offload, settings.flash_attn, *sizes, longest_pass)
     try:
         return Projector(path, model, options)
     except EngineError as error:

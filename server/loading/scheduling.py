@@ -11,7 +11,7 @@ from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import draft_context_options, draft_model_options
 from slotwise.server.loading.machine import free_memory
-from slotwise.server.models.fingerprint import file_fingerprint
+from slotwise.server.models.fingerprint import content_digest, file_fingerprint
 from slotwise.server.models.locate import ModelSource, locate
 from slotwise.slots.cache.disk import Disk
 from slotwise.slots.cache.store import Store
@@ -111,12 +111,22 @@ def cell_fingerprint(settings: Settings, options: ContextOptions, model: str, pr
     return hashlib.sha256(repr((version("llama-cpp-python"), model, files, layout, changes)).encode()).hexdigest()[:16]
 
 
-def open_store(settings: Settings, limits: Limits, cells: str, decides: bool) -> Store:
+def weights_digest(settings: Settings, model: Path, projector: Path | None) -> str:
+    """Names every byte of the weights, of which a fingerprint takes samples. Only cells kept in files need that."""
+    if not (settings.cache_dir or settings.slot_save_path):
+        return ""
+    return "+".join(
+        content_digest(path) for path in [model, projector, *(path for path, _ in settings.adapters)] if path
+    )
+
+
+def open_store(settings: Settings, limits: Limits, cells: str, decides: bool, weights: str = "") -> Store:
     ram: float = 0 if decides else min(_DEFAULT_CACHE_RAM, free_memory() // 4)
     if settings.cache_ram is not None:
         ram = math.inf if settings.cache_ram < 0 else settings.cache_ram * _MIB
     try:
-        disk = Disk(Path(settings.cache_dir), settings.cache_dir_size * _MIB, cells) if settings.cache_dir else None
+        capacity = settings.cache_dir_size * _MIB
+        disk = Disk(Path(settings.cache_dir), capacity, cells, weights) if settings.cache_dir else None
         return Store(ram, disk, limits.rewinds)
     except OSError as error:
         raise StartupError(f"--cache-dir {settings.cache_dir}: {error.strerror}") from None

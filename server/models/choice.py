@@ -13,7 +13,8 @@ from slotwise.server.models.importer.checkpoint import CONFIG, DESCRIPTION_FILES
 PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
 
 # GGUF files that are published beside a model: projectors, importance matrices and draft heads.
-_COMPANIONS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
+# A head's mark is in lower case: "-MTP-" names a whole model that has its heads built in.
+_COMPANION = re.compile("(?i:mmproj|imatrix)|mtp-|dflash-|eagle3-|dspark-")
 _REQUEST = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w.-]*))?", re.ASCII)
 
 
@@ -77,8 +78,7 @@ def has_quant(name: str, quant: str) -> bool:
 
 
 def _is_gguf_model(name: str) -> bool:
-    base = PurePosixPath(name).name.lower()
-    return name.endswith(".gguf") and not any(word in base for word in _COMPANIONS)
+    return name.endswith(".gguf") and not _COMPANION.search(PurePosixPath(name).name)
 
 
 def _quant_of(name: str) -> str:

@@ -1,9 +1,14 @@
 """Identifies a model file by its content, quickly enough to do at every start."""
 
+import contextlib
 import hashlib
+import logging
 from pathlib import Path
 
+from slotwise.server.models.cache import cache_dir
 from slotwise.server.models.gguf_file import shard_paths
+
+log = logging.getLogger("slotwise")
 
 # Stored files name their model by this digest, so these sizes are part of their format.
 _HEAD = 1 << 20
@@ -21,3 +26,24 @@ def file_fingerprint(path: Path) -> str:
                 file.seek(max(0, size * sample // _SAMPLES - _SAMPLE))
                 digest.update(file.read(_SAMPLE))
     return digest.hexdigest()[:32]
+
+
+def content_digest(path: Path) -> str:
+    """A digest of every byte of the file and its other shards. Each is read again only after it has changed."""
+    return hashlib.sha256(b"".join(map(_remembered_digest, shard_paths(path)))).hexdigest()[:32]
+
+
+def _remembered_digest(path: Path) -> bytes:
+    status = path.stat()
+    identity = repr((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    note = cache_dir() / "digests" / hashlib.sha256(identity.encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        if len(digest := note.read_bytes()) == hashlib.sha256().digest_size:
+            return digest
+    log.info("reading all of %s once, to tell its stored prefixes from another model's", path.name)
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    with contextlib.suppress(OSError):  # it is only read again at the next start
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_bytes(digest)
+    return digest

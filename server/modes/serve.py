@@ -21,9 +21,11 @@ from slotwise.server.api.app import attach, create_app, load_runtime
 from slotwise.server.api.http.access import is_loopback
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
+from slotwise.server.loading.fit.shrink import MIB
 from slotwise.server.logs import include_uvicorn
 from slotwise.server.modes.listen import address_of, drop_unresponsive_after, open_sockets
 from slotwise.server.runtime import Runtime
+from slotwise.slots.llama.binding.devices import offload_devices
 from slotwise.slots.llama.binding.kernels import ENGINE
 
 log = logging.getLogger("slotwise")
@@ -112,6 +114,7 @@ async def _serve(server: _Server, app: FastAPI, settings: Settings, sockets: lis
 def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
     limits = runtime.limits
     log.info("%s: %d slots, a window of %d, a pool of %d", runtime.name, limits.slots, limits.window, limits.cells)
+    _announce_devices(runtime)
     if runtime.model.kernels.name == ENGINE:
         log.info("CPU kernels: engine, which are llama.cpp's own")
     else:
@@ -120,6 +123,18 @@ def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
     log.info("listening on %s", addresses)
     if unprotected:
         log.warning("anyone who can reach this machine can use the server: set --api-key")
+
+
+def _announce_devices(runtime: Runtime) -> None:
+    uses, asked, layers = runtime.backend.memory_use, runtime.settings.gpu_layers, runtime.model.layers + 1
+    gpus = [f"{one.name} ({one.description})" for one in offload_devices() if one.name in uses]
+    if gpus:
+        log.info("%d of %d layers are on %s", layers if asked < 0 else min(asked, layers), layers, ", ".join(gpus))
+    elif uses:
+        log.info("all %d layers are on the CPU", layers)
+    for place, use in uses.items():
+        sizes = (use.weights / MIB, use.cache / MIB, use.compute / MIB)
+        log.info("%s: %.0f MiB of weights, %.0f MiB of cache, %.0f MiB for computing", place, *sizes)
 
 
 def _first_signal() -> asyncio.Future[None]:

@@ -48,6 +48,7 @@ class SlotFiles:
             await self._compute(content)  # it has been evicted since
             state = await self._scheduler.export_prefix(tokens, content.scope) or b""
         labels = {"model": self._runtime.fingerprint, "cells": self._runtime.cell_fingerprint}
+        labels["weights"] = self._runtime.weights_digest
         snapshot = Snapshot(tokens, labels | {"owner": owner, "salt": content.salt, "adapters": content.adapters})
         try:
             return len(tokens), await asyncio.to_thread(write_snapshot, path, snapshot, state)
@@ -72,8 +73,9 @@ class SlotFiles:
         if len(tokens) > runtime.limits.window:
             raise too_long(len(tokens), runtime.limits.window)
         checked_token(runtime, max(tokens.tokens), name)
-        # Cells from another engine or other cache settings are left alone, and computed again from the tokens.
-        state = snapshot.state if labels.get("cells") == runtime.cell_fingerprint else None
+        # Cells from another engine, other cache settings or edited weights are computed again from the tokens.
+        same = labels.get("cells") == runtime.cell_fingerprint and snapshot.made_with(runtime.weights_digest)
+        state = snapshot.state if same else None
         adapters = tuple(labels["adapters"]) if state else self._scheduler.adapters
         content = _Content(tokens, owner, labels.get("salt", ""), adapters)
         if not (state and await self._scheduler.import_prefix(tokens, content.scope, state)):

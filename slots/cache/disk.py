@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import secrets
+from dataclasses import replace
 from pathlib import Path
 
 from slotwise.slots.cache.snapshot import (
@@ -24,12 +25,13 @@ _SUFFIX = ".kv"
 class Disk:
     """Several models and servers may share the folder. The cap covers all of their files."""
 
-    def __init__(self, folder: Path, capacity: int, engine: str) -> None:
+    def __init__(self, folder: Path, capacity: int, engine: str, weights: str = "") -> None:
         """`engine` names everything that the cells depend on: the model, the cache's types and so on."""
         self.folder = folder
         self.capacity = capacity
         self.used = 0
         self._engine = engine
+        self._weights = weights
         if folder.exists() and not folder.is_dir():
             raise NotADirectoryError(0, "it is not a folder")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -39,7 +41,8 @@ class Disk:
     def scan(self) -> list[Snapshot]:
         """This engine's entries, least recently used first."""
         paths = [path for path in self._make_room(0) if path.name.startswith(self._engine)]
-        return [snapshot for path in paths if (snapshot := self._read(path, with_state=False))]
+        snapshots = (self._read(path, with_state=False) for path in paths)
+        return [snapshot for snapshot in snapshots if snapshot and snapshot.made_with(self._weights)]
 
     def write(self, snapshot: Snapshot, state: State) -> None:
         size = len(state) + 8 * len(snapshot.cache) + 1024  # with the header, at its largest
@@ -48,7 +51,9 @@ class Disk:
         path = self.folder / f"{self._engine}-{secrets.token_hex(8)}{_SUFFIX}"
         try:
             self._make_room(size)
-            self.used += write_snapshot(path, snapshot, state)
+            self.used += write_snapshot(
+                path, replace(snapshot, labels=snapshot.labels | {"weights": self._weights}), state
+            )
             snapshot.path = path
         except OSError as error:
             log.warning("could not write to the disk cache: %s", error.strerror)

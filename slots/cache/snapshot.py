@@ -48,6 +48,10 @@ class Snapshot:
     def exact(self) -> int:
         return len(self.cache)
 
+    def made_with(self, weights: str) -> bool:
+        """The label is optional: a file without it is known by its model's fingerprint alone."""
+        return bool(self.labels.get("weights", weights) == weights)
+
 
 def write_snapshot(path: Path, snapshot: Snapshot, state: State) -> int:
     """Write a file that only its user can read, and that is whole or absent. Returns its size."""

@@ -22,7 +22,7 @@ FIELDS = {
     "ggml_backend_buffer": "iface buft context size usage",
     "llama_memory_breakdown_data": "model context compute",
     "mtmd_context_params": "",
-    "mtmd_memory_usage": "backend_mem_usage",
+    "mtmd_memory_usage": "backend_mem_usage image_max_tokens",
 }
 CONSTANTS = "GGML_TYPE_Q8_0 GGML_OP_FLASH_ATTN_EXT GGML_LOG_LEVEL_WARN GGML_BACKEND_BUFFER_USAGE_WEIGHTS"
 PLACE = "CPU_PANELS" if Kernels.choose("auto").has_matrices else "CPU"

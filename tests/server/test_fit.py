@@ -121,6 +121,7 @@ def gpu_estimate(settings):
         ("-c 102400", 730, 102_400, 3),
         ("-ngl all", 730, 4096, -2),
         ("", 10, 4096, 0),
+        ("-c 0", 730, 0, 3),
     ],
 )
 def test_the_window_gives_way_before_layers_do(monkeypatch, line, vram, size, layers):
@@ -131,6 +132,17 @@ def test_the_window_gives_way_before_layers_do(monkeypatch, line, vram, size, la
     assert (chosen.ctx_size, chosen.gpu_layers) == (size, layers)
     assert (f"-c {size}," in str(warnings)) == (size != settings.ctx_size)
     assert (f"-ngl {layers}," in str(warnings)) == (layers != settings.gpu_layers)
+
+
+@pytest.mark.parametrize(("vram", "size"), [(2000, 0), (1500, 51_200)])
+def test_the_window_is_not_given_up_for_ram_that_holds_only_experts(vram, size):
+    def with_experts(settings):
+        estimate = gpu_estimate(settings)
+        estimate.uses["RAM"].weights += 9000 * MIB
+        estimate.uses["RAM"].compute += estimate.limits.cells  # the attention mask
+        return estimate
+
+    assert shrink(settings_of(), with_experts, {"GPU0": vram * MIB, "RAM": 8000 * MIB}).ctx_size == size
 
 
 def test_margins_follow_the_order_of_the_devices():

@@ -11,7 +11,7 @@ class SlotFlags:
     """Slots and context"""
 
     ctx_size: int = option("-c --ctx-size N", integer(0, 2**30), 0,
-        "cells in the KV pool; 0 gives each slot the model's trained length", "CTX_SIZE")
+        "cells in the KV pool; 0 gives each slot the model's trained length, which --fit then keeps", "CTX_SIZE")
     parallel: int = option("-np --parallel N", integer(-1, 240), -1,
         "requests that generate at once; -1 is 4 with --kv-unified", "N_PARALLEL")
     kv_unified: bool | None = switch("-kvu --kv-unified | -no-kvu --no-kv-unified", None,

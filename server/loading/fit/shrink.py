@@ -70,8 +70,8 @@ def shrink(settings: S, estimate: Callable[[Settings], Estimate], budgets: Mappi
         shares = 1 if context_options(settings, Purpose()).shared_window else slot_count(settings)
         step = CELL_PADDING * shares
         sizes = range(-(-settings.fit_ctx // CELL_PADDING) * step, wanted.limits.cells + 1, step)
-        if len(sizes) > 1:
-            size = _largest(sizes, lambda size: not estimate(replace(settings, ctx_size=size)).excess(budgets))
+        if len(sizes) > 1 and (limiting := _limiting(estimate(replace(settings, ctx_size=sizes[0])), wanted, budgets)):
+            size = _largest(sizes, lambda size: not estimate(replace(settings, ctx_size=size)).excess(limiting))
             chosen = replace(settings, ctx_size=size)
             log.warning("--fit: using -c %d, as %d would not fit in free memory", size, wanted.limits.cells)
 
@@ -84,6 +84,13 @@ def shrink(settings: S, estimate: Callable[[Settings], Estimate], budgets: Mappi
     for place, size in estimate(chosen).excess(budgets).items():
         log.warning("--fit: %s is %d MiB short; `slotwise inspect` shows what needs it", place, -(-size // MIB))
     return chosen
+
+
+def _limiting(smallest: Estimate, wanted: Estimate, budgets: Mapping[str, int]) -> dict[str, int]:
+    """The budgets of the short places that a smaller window helps: it cures them, or they hold KV cells."""
+    still_short = smallest.excess(budgets)
+    helped = (place for place in wanted.excess(budgets) if place not in still_short or wanted.uses[place].cache)
+    return {place: budgets[place] for place in helped}
 
 
 def _largest(choices: range, fits: Callable[[int], bool]) -> int:

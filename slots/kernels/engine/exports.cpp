@@ -19,6 +19,13 @@ const Kernels* kernels_named(const char* name) {
     return nullptr;
 }
 
+// The image library is loaded only for a projector, so its function is looked up late.
+mtmd_memory_usage measure(void* image_library, const char* path, const mtmd_context_params& params) {
+    using Measure = mtmd_memory_usage (*)(const char*, mtmd_context_params);
+    const auto function = Measure(dlsym(image_library, "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"));
+    return function ? function(path, params) : mtmd_memory_usage{};
+}
+
 template <typename Kind>
 const Kind* as(const llama_memory_i* memory) {
     return reinterpret_cast<const Kind*>(memory);
@@ -71,18 +78,18 @@ EXPORT void slotwise_shared_caches(const llama_memory_i* memory, void (*report)(
     } else if (kind == "llama_memory_hybrid_idx") {
         report(as<llama_memory_hybrid>(memory)->get_mem_attn());
         if (const auto* indexer = as<llama_memory_hybrid_idx>(memory)->get_mem_idx()) report(indexer);
-    } else if (kind != "llama_memory_recurrent" && kind != "llama_kv_cache_dsv4") {
+    } else if (kind != "llama_memory_recurrent" && kind != "llama_kv_cache_dsv4" && kind != "llama_kv_cache_msa") {
         report(memory);
     }
 }
 
-// The image library is loaded only for a projector, so its function is looked up late.
 EXPORT void slotwise_projector_memory(void* image_library, const char* path, const mtmd_context_params* params,
                                       void (*report)(void*, size_t)) {
-    using Measure = mtmd_memory_usage (*)(const char*, mtmd_context_params);
-    const auto measure = Measure(dlsym(image_library, "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"));
-    if (!measure) return;
-    for (const auto& [device, bytes] : measure(path, *params).backend_mem_usage) report(device, bytes);
+    for (const auto& [device, bytes] : measure(image_library, path, *params).backend_mem_usage) report(device, bytes);
+}
+
+EXPORT int32_t slotwise_most_image_tokens(void* image_library, const char* path, const mtmd_context_params* params) {
+    return measure(image_library, path, *params).image_max_tokens;
 }
 
 EXPORT bool slotwise_set_decision_order(llama_batch_ext* batch, int32_t index, int32_t order) {

@@ -62,6 +62,14 @@ def projector_use(path: Path, on_gpu: bool) -> list[tuple[str, int]]:
     return [(place_of_device(device), size) for device, size in reports]
 
 
+def most_image_tokens(path: Path, params: Any) -> int:
+    """The tokens of a projector's largest image, or 0 if that cannot be measured."""
+    if not can_measure():
+        return 0
+    images = load_mtmd()._libmtmd._handle
+    return int(shim.library().slotwise_most_image_tokens(images, bytes(path), ctypes.byref(params)))
+
+
 def _reports(function: str, sizes: int, *arguments: Any) -> list[tuple[int, ...]]:
     """Calls a function of the shim, and collects what it reports: each time a handle and so many sizes."""
     if not can_measure():

@@ -20,6 +20,9 @@ log = logging.getLogger("slotwise.engine")
 
 _GGML_WARNING, _GGML_ERROR, _GGML_CONTINUED = 3, 4, 5
 _errors: deque[str] = deque(maxlen=8)
+_warnings: deque[str] = deque(maxlen=32)
+# These follow from how slotwise sets up a context, and say nothing about the user's flags.
+_EXPECTED = re.compile("model default pooling_type|using full-size SWA cache|possible training context overflow")
 
 # Winning the GIL back after a call can take far longer than a short call itself.
 _holding_gil = ctypes.PyDLL(lib._lib._name)
@@ -44,6 +47,13 @@ def take_error(about: str = "") -> str:
     message = next((line for line in list(_errors) if about in line), "" if about else "the engine gave no reason")
     _errors.clear()
     return " ".join(message.split())
+
+
+def take_warnings() -> list[str]:
+    """The engine's latest warnings, and errors that it carried on after, such as a GPU driver that did not start."""
+    lines = list(dict.fromkeys(_warnings))
+    _warnings.clear()
+    return lines
 
 
 @contextlib.contextmanager
@@ -71,8 +81,11 @@ def _on_log(level: int, text: bytes, _: object) -> None:
     line = text.decode(errors="replace").strip()
     if level == _GGML_ERROR or "Bad metadata override" in line:  # the engine would carry on without the override
         _errors.append(line)  # reported by whoever made the failing call
+    warns = level in (_GGML_WARNING, _GGML_ERROR)
     if line:
-        log.log(logging.INFO if level in (_GGML_WARNING, _GGML_ERROR) else logging.DEBUG, "%s", line)
+        log.log(logging.INFO if warns else logging.DEBUG, "%s", line)
+        if warns and not _EXPECTED.search(line):
+            _warnings.append(line)
 
 
 _log_callback = lib.llama_log_callback(_on_log)  # the engine keeps only a pointer to it

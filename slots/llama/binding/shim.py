@@ -22,6 +22,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "context_memory": (None, _pointer, _pointer),
     "shared_caches": (None, _pointer, _pointer),
     "projector_memory": (None, _pointer, _text, _pointer, _pointer),
+    "most_image_tokens": (_int, _pointer, _text, _pointer),
     "set_decision_order": (_bool, _pointer, _int, _int),
     "set_decision_group": (_bool, _pointer, _int, _int),
     "decision_label": (_text, _pointer, ctypes.c_uint32),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.slots.llama.binding.memory import packed_bytes
+from slotwise.slots.llama.binding.memory import can_measure, context_use, packed_bytes
 from slotwise.slots.llama.binding.native import has_gpu, lib, quick, take_error
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.sampling import logits as rows
@@ -55,6 +55,7 @@ class LlamaBackend:
         self._sequences = Seats(memory, limits.seats) if limits.seats else Sequences(memory, self.limits)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
         self.packed_bytes = packed_bytes(self._context)
+        self.memory_use = context_use(self._context) if can_measure() else {}
         self._row_type = ctypes.c_float * model.vocabulary.size
         self._rows: dict[int, Floats] = {}  # views of the engine's logits, by address
         self._adapters: tuple[float, ...] = ()

@@ -33,7 +33,9 @@ _PACKING_LANES = 128  # embedding inputs are short, and a batch should be full
 # Where each sequence has a state of its own, which may take hundreds of megabytes.
 _STATEFUL_LANES = 4
 _STATEFUL_IDLE = 16
-_OUTPUTS = 64  # logprob queries or drafted tokens in a step; the engine reserves a row of logits for each
+# Their memory cannot be one pool: a cache for each slot is what lets DeepSeek's be smaller, and MiniMax's be sparse.
+_SEPARATE_CACHES = ("deepseek4", "deepseek41", "minimax-m3")
+_OUTPUTS = 128  # logprob queries or drafted tokens in a step; the engine reserves a row of logits for each
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +109,8 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     # Attention both ways, and pooling, need a whole prompt in one pass.
     whole = not model.causal or options.embeddings
     small_cache = 0 < model.sliding_window < (cells - micro_batch) / options.slots
-    stateful = model.recurrent or (small_cache and not (whole or options.full_sliding_cache))
+    separate = model.architecture in _SEPARATE_CACHES and (options.slots == 1 or not options.shared_window)
+    stateful = model.recurrent or separate or (small_cache and not (whole or options.full_sliding_cache))
     lanes = _STATEFUL_LANES if stateful else _PACKING_LANES if options.embeddings else _LANES
     lanes = min(lanes, MAX_SEQUENCES - options.slots)
     batched = options.slots + lanes
@@ -132,7 +135,7 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
     params.type_k, params.type_v = CACHE_TYPES[options.key_type], CACHE_TYPES[options.value_type]
     params.embeddings, params.pooling_type = options.embeddings, _POOLING[options.pooling]
-    params.kv_unified = True
+    params.kv_unified = not (separate and seated)
     # The smaller cache never recycles a cell that sequences share. Seats share none there; without them it would fill.
     params.swa_full = not seated or options.full_sliding_cache
     params.offload_kqv, params.op_offload = options.offload_cache, options.offload_operations
@@ -149,9 +152,9 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
 
     memory = lib.llama_get_memory(context)
     caches = bool(memory) and lib.llama_get_causal_attn(context)
-    rewinds = not (model.recurrent or model.sliding_window)
+    rewinds = not (model.recurrent or model.sliding_window or seated)
     can_shift = caches and rewinds and bool(lib.llama_memory_can_shift(memory))
-    # A sliding window keeps what it needs to take back one pass.
+    # Attention, even in a sliding window, keeps what it needs to take back one pass.
     rollback = lib.llama_n_rs_seq(context) if model.recurrent else lib.llama_n_ubatch(context)
     # On a CPU a step longer than one micro-batch is no faster, and only keeps arrivals waiting.
     step = options.batch if has_gpu() and caches and not whole else micro_batch

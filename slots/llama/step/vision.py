@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import logging
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from slotwise.slots.llama.binding.memory import most_image_tokens
 from slotwise.slots.llama.binding.native import EngineError, load_mtmd, take_error
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.request import Floats
 from slotwise.slots.step import Span, StepError
 from slotwise.slots.tokens import Media, TokenCache
+
+log = logging.getLogger("slotwise")
 
 _TEXT_CHUNK = 0
 _MOST_ELONGATED = 200  # a thinner image can be scaled to no rows at all
@@ -34,6 +38,7 @@ class ProjectorOptions:
     flash_attention: str = "auto"
     min_tokens: int = -1  # for an image; below 1, the projector's own
     max_tokens: int = -1
+    longest_pass: int = 0  # the micro-batch, if it is known
 
 
 class Projector:
@@ -46,11 +51,26 @@ class Projector:
         params.use_gpu = options.offload
         params.flash_attn_type = {"off": 0, "on": 1}.get(options.flash_attention, -1)
         params.image_min_tokens, params.image_max_tokens = options.min_tokens, options.max_tokens
-        self._handle = mtmd.mtmd_init_from_file(bytes(path), model.handle, params)
+        self._load(model, params)
+        if 0 < options.longest_pass < self._tokens_in_one_pass(params):
+            log.warning(
+                "images get at most %d tokens, which must fit one pass: raise -ub for more", options.longest_pass
+            )
+            params.image_max_tokens = options.longest_pass
+            params.image_min_tokens = min(options.min_tokens, options.longest_pass)
+            self.close()
+            self._load(model, params)
+
+    def _load(self, model: Model, params: Any) -> None:
+        self._handle = self._mtmd.mtmd_init_from_file(bytes(self.path), model.handle, params)
         if not self._handle:
             raise EngineError(take_error())
-        if not mtmd.mtmd_support_vision(self._handle):
+        if not self._mtmd.mtmd_support_vision(self._handle):
             raise EngineError("it is not for images")
+
+    def _tokens_in_one_pass(self, params: Any) -> int:
+        """The most tokens of an image that cannot be split, because they attend to each other both ways."""
+        return most_image_tokens(self.path, params) if self._mtmd.mtmd_decode_use_non_causal(self._handle, None) else 0
 
     def tokenize(self, width: int, height: int, rgb: bytes, longest_pass: int) -> TokenCache:
         """The image's spans, with the tokens that the model expects around and between them."""

@@ -14,6 +14,7 @@ CHECKPOINT = ["README.md", "config.json", "tokenizer.json", "model.safetensors"]
         ("a/b", GGUFS, ["m-q4_k_m.gguf"]),
         ("a/b", GGUFS[:4], ["m-Q8_0.gguf"]),
         ("a/b", ["imatrix.gguf", "mmproj-Q8_0.gguf", "z-Q3_K.gguf", "z-Q2_K.gguf"], ["z-Q2_K.gguf"]),
+        ("a/b", ["mtp-m-Q4_K_M.gguf", "m-MTP-Q8_0.gguf"], ["m-MTP-Q8_0.gguf"]),
         ("a/b:q8_0", GGUFS, ["m-Q8_0.gguf"]),
         ("a/b:F16", GGUFS, ["x.f16.gguf"]),
         ("a/b:Q6_K", GGUFS, SHARDS),
