@@ -1,10 +1,10 @@
 """Small random models of every architecture that the engine knows, written by the engine's own test program."""
 
 import hashlib
-import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import gguf
@@ -15,23 +15,29 @@ from tests.tiny_models import add_vocabulary, vocabulary_size
 
 _SPREAD = 0.3  # of the weights: at the generator's default, another prompt barely moves the probabilities
 _TRAINED_LENGTH = 4096
+# What to append to three statements of the generator, so that its models get one more layer, which is an MTP head.
+_WITH_HEAD = {
+    "n_layer = std::max(n_layer, n_layer_min);": "n_layer++;",
+    "ms.add_kv(LLM_KV_BLOCK_COUNT,               n_layer);": "ms.add_kv(LLM_KV_NEXTN_PREDICT_LAYERS, uint32_t(1));",
+    "model_params.split_mode = split_mode;": "model_params.load_mtp = true;",
+}
 
 
-def generate(architectures: str = "") -> list[Path]:
-    """The models whose architecture matches the pattern, or all. They are kept in the user's cache."""
+def generate(architectures: Collection[str] = (), heads: bool = False) -> list[Path]:
+    """The models of these architectures, or of all. They are kept in the user's cache."""
     source = Path(_output(sys.executable, Path(__file__).parents[1] / "scripts" / "engine.py", "source"))
-    recipe = hashlib.sha256(f"{source}{architectures}{Path(__file__).read_text()}".encode()).hexdigest()[:12]
-    folder = cache_dir() / "architectures" / recipe
+    recipe = repr((source, sorted(architectures), heads, Path(__file__).read_text()))
+    folder = cache_dir() / "architectures" / hashlib.sha256(recipe.encode()).hexdigest()[:12]
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             raw, done = Path(scratch, "raw"), Path(scratch, "done")
             raw.mkdir()
             done.mkdir()
-            chosen = ["-a", architectures] if architectures else []
-            _output(_generator(source, Path(scratch)), "-o", raw, "-s", 1, "-d", _SPREAD, *chosen)
+            chosen = ["-a", f"^({'|'.join(architectures)})$"] if architectures else []
+            _output(_generator(source, Path(scratch), heads), "-o", raw, "-s", 1, "-d", _SPREAD, *chosen)
             for path in raw.iterdir():
-                _copy_with_byte_vocabulary(path, done / path.name)
+                _copy_with_byte_vocabulary(path, done / f"{path.stem}{'-MTP' * heads}.gguf", heads)
             done.rename(folder)
     return sorted(folder.iterdir())
 
@@ -43,11 +49,13 @@ def _output(*command: object, text: str | None = None) -> str:
     return result.stdout.strip()
 
 
-def _generator(source: Path, folder: Path) -> Path:
+def _generator(source: Path, folder: Path, heads: bool) -> Path:
     """Link it with the installed engine. Of llama.cpp's common library, writing models needs only the log."""
     program = (source / "tests" / "test-llama-archs.cpp").read_text()
-    program, found = re.subn(r"n_vocab = 128;", f"n_vocab = {vocabulary_size()};", program)
-    assert found == 1
+    additions = {"uint32_t n_vocab = 128;": f"n_vocab = {vocabulary_size()};"} | (_WITH_HEAD if heads else {})
+    for statement, addition in additions.items():
+        assert statement in program
+        program = program.replace(statement, statement + addition, 1)
     libraries = Path(lib._lib._name).parent
     includes = [f"-I{source / name}" for name in ("tests", "common", "include", "ggml/include", "vendor")]
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries},--unresolved-symbols=ignore-all,-z,lazy"]
@@ -58,16 +66,20 @@ def _generator(source: Path, folder: Path) -> Path:
     return folder / "generate"
 
 
-def _copy_with_byte_vocabulary(source: Path, target: Path) -> None:
+def _copy_with_byte_vocabulary(source: Path, target: Path, heads: bool) -> None:
     reader = gguf.GGUFReader(source)
     architecture = reader.fields["general.architecture"].contents()
+    layers = reader.fields[f"{architecture}.block_count"].contents()
     size = len(reader.fields["tokenizer.ggml.tokens"].data)
     writer = gguf.GGUFWriter(target, architecture)
     for name, field in reader.fields.items():
         if name == f"{architecture}.context_length":
             writer.add_context_length(_TRAINED_LENGTH)
         elif not name.startswith(("GGUF.", "tokenizer.", "general.architecture")) and field.contents() != []:
-            writer.add_key_value(name, field.contents(), field.types[0], field.types[-1])
+            value = field.contents()
+            if heads and isinstance(value, list) and len(value) == layers - 1:  # the engine saves none for a head
+                value.append(0 if name.endswith("recurrent_layers") else max(value))
+            writer.add_key_value(name, value, field.types[0], field.types[-1])
     add_vocabulary(writer, [f"<unused{index}>" for index in range(size - vocabulary_size())])
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)

@@ -15,6 +15,7 @@ import httpx
 from benchmarks.architecture_cases import FLAGS, Missed, chat, gaps
 from benchmarks.architecture_models import generate
 from benchmarks.contestant import Contestant
+from slotwise.server.loading.engine_options import HEAD_ARCHITECTURES
 
 SLOTWISE = str(Path(sys.executable).with_name("slotwise"))
 TOLERANCE = 0.01  # of the gap that a wrong prefix makes
@@ -59,7 +60,8 @@ def main() -> int:
     parser.add_argument("--peer", required=True, help="the path of llama-server")
     parser.add_argument("names", nargs="*", help="run only the models whose names begin with one of these")
     arguments = parser.parse_args()
-    models = [model for model in generate() if model.stem.startswith(tuple(arguments.names) or "")]
+    models = generate() + generate(HEAD_ARCHITECTURES, heads=True)
+    models = [model for model in models if model.stem.startswith(tuple(arguments.names) or "")]
     failures = 0
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         for lines in threads.map(partial(compare, arguments.peer), models):

@@ -1,6 +1,7 @@
 """A server under test: its process, and a client light enough not to compete with it for the CPU."""
 
 import asyncio
+import os
 import socket
 import subprocess
 import tempfile
@@ -55,8 +56,10 @@ class Contestant:
             except httpx.TransportError:
                 pass
             time.sleep(0.05)
-        self._log.seek(0)
-        raise SystemExit(f"{command[0]} did not start:\n{self._log.read().decode()[-2000:]}")
+        raise SystemExit(f"{command[0]} did not start:\n{self.log()[-2000:]}")
+
+    def log(self) -> str:
+        return os.pread(self._log.fileno(), os.fstat(self._log.fileno()).st_size, 0).decode(errors="replace")
 
     def __exit__(self, *_: object) -> None:
         self.process.terminate()

@@ -14,10 +14,9 @@ from slotwise.server.flags.parse import sampling_choices
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import (
     context_options,
-    model_options,
+    loading_options,
     model_source,
     warn_of_unmet,
-    with_quickest_loading,
 )
 from slotwise.server.loading.fit.shrink import fitted
 from slotwise.server.loading.projector import load_projector, projector_path
@@ -62,7 +61,7 @@ class Runtime:
         self.settings = settings = fitted(settings, local.path, projector_path(settings, local))
         self.name = settings.aliases[0] if settings.aliases else local.name
         try:
-            self.model = Model(local.path, with_quickest_loading(model_options(settings), local.path))
+            self.model = Model(local.path, loading_options(settings, local.path))
             opened.callback(self.model.close)
             self.purpose = purpose_of(self.model, settings)
             options = context_options(settings, self.purpose)
@@ -88,7 +87,7 @@ class Runtime:
         self.system_prompt = read_system_prompt(settings)
         self.scheduler = Scheduler(
             self.backend,
-            policy_of(settings, self.limits, draft is not None),
+            policy_of(settings, self.limits, draft is not None, self.backend.head is not None),
             open_store(
                 settings, self.limits, self.cell_fingerprint, bool(self.purpose.decision_type), self.weights_digest
             ),

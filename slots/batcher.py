@@ -42,7 +42,10 @@ class Batcher:
         self.limits = pool.limits
         self.adapters: tuple[float, ...] = ()  # those of the latest step
         self.drafter = Drafter(policy.drafting, curve, None if self.limits.rewinds else self.limits.rollback)
-        kinds = {"ngram-map-k4v": policy.drafting.ngrams, "draft-simple": policy.drafting.model}
+        kinds = {
+            "ngram-map-k4v": policy.drafting.ngrams,
+            "draft-mtp" if policy.drafting.head else "draft-simple": policy.drafting.model,
+        }
         possible = self.limits.drafts and not policy.deterministic
         self.draft_types = [name for name, wanted in kinds.items() if wanted and possible]
         self._pool = pool

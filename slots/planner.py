@@ -124,9 +124,14 @@ class Planner:
         if job.turn and job.checkpoints:
             history = job.turn.history
             # Where this prompt parts from an earlier one, the next may well do so too.
-            job.checkpoints.add(self.pool.parting(job.tokens, job.scope, min(job.reusable, history.stop)))
-            # A checkpoint costs a step and a copy, so a guess that would save only a few tokens is left out.
-            job.checkpoints -= {at for at in range(cached, cached + SHORTEST) if history.start < at < history.stop}
+            parting = self.pool.parting(job.tokens, job.scope, min(job.reusable, history.stop))
+            kept = [cached]
+            for at in sorted(at for at in {*job.checkpoints, parting} if at > cached):
+                # A checkpoint costs a step and a copy, so a guess that would save only a few tokens is left out.
+                if not history.start < at < history.stop or at - kept[-1] >= SHORTEST:
+                    kept.append(at)
+            job.checkpoints = set(kept[1:])
+            job.turn.last_guess = max((at for at in job.checkpoints if at < history.stop), default=0)
 
     def _find_leader(self, slot: Slot, running: list[Slot], cached: int) -> tuple[Slot, int] | None:
         """The running slot that is about to compute the most of this job's prefix."""

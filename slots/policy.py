@@ -12,6 +12,7 @@ class Drafting:
     ngram_size: int | None = None
     ngram_length: int | None = None
     ngram_hits: int = 1
+    head: bool = False  # `model` is the main model's own MTP head, which is never behind
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,8 +23,8 @@ class KvSequence:
 
     @property
     def dispensable(self) -> bool:
-        """A checkpoint that is not worth a full copy: its conversation has gone on, or it was only a guess."""
-        return self.turn is not None and (self.turn.continued or len(self.cache) < self.turn.history.stop)
+        """A checkpoint that is not worth a full copy: its conversation has gone on, or it is an unlikely guess."""
+        return self.turn is not None and (self.turn.continued or len(self.cache) < self.turn.last_guess)
 
     @property
     def exact(self) -> int:

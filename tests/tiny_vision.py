@@ -33,6 +33,20 @@ def write_qwen2vl(folder, metadata=()):
     return model, write_model(folder / "mmproj.gguf", "clip", vision, tensors)
 
 
+def write_gemma4_projector(path):
+    """Its images attend both ways, and have up to 1,120 tokens of three pixels a side."""
+    sizes = {"image_size": 224, "patch_size": 1, "embedding_length": _SEEN, "feed_forward_length": 0, "block_count": 0}
+    sizes |= {"projection_dim": WIDTH, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    sizes |= {"attention.head_count": 1, "attention.layer_norm_epsilon": 1e-6}
+    vision = {f".vision.{key}": value for key, value in sizes.items()}
+    vision |= {".has_vision_encoder": True, ".projector_type": "gemma4uv"}
+    tensors = {"v.patch_embd.weight": (_SEEN, 27), "v.patch_embd.bias": (_SEEN,)}
+    tensors |= {"v.position_embd.weight": (2, 1120, _SEEN), "mm.input_projection.weight": (WIDTH, _SEEN)}
+    for index, width in enumerate((27, _SEEN, _SEEN), 1):
+        tensors |= {f"v.patch_norm.{index}.{part}": (width,) for part in ("weight", "bias")}
+    return write_model(path, "clip", vision, tensors)
+
+
 def noise(seed, columns=4, rows=3):
     pixels = np.random.default_rng(seed).integers(0, 256, (rows * CELL, columns * CELL, 3), np.uint8)
     return Image.fromarray(pixels)

@@ -38,6 +38,7 @@ class Settings(
     """The value of every flag."""
 
     warnings: tuple[str, ...] = ()  # about the flags that were given but have no effect
+    head_by_default: bool = True  # --fit turns it off, since a model's MTP head takes memory that no flag asked for
 
 
 SECTIONS = Settings.__bases__

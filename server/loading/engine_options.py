@@ -8,18 +8,22 @@ from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.machine import free_memory, usable_cores
 from slotwise.server.loading.purpose import Purpose
-from slotwise.server.models.gguf_file import shard_paths
+from slotwise.server.models.gguf_file import own_heads, shard_paths
 from slotwise.server.models.locate import ModelSource
 from slotwise.slots.llama.binding import huge_pages
 from slotwise.slots.llama.binding.kernels import Kernels
 from slotwise.slots.llama.binding.native import EngineError, has_gpu
 from slotwise.slots.llama.models.model import Model, ModelOptions
-from slotwise.slots.llama.step.context import ContextOptions, Rope, longest_window, pool_and_window
+from slotwise.slots.llama.step.context import ROLLBACK, ContextOptions, Rope, longest_window, pool_and_window
 
 log = logging.getLogger("slotwise")
 
 _DEFAULT_SLOTS = 4
-_ROLLBACK = 3
+# Those that can take a draft back, and whose MTP head has a plain KV cache. With many others the engine would abort.
+HEAD_ARCHITECTURES = (
+    *("bailingmoe3", "cohere2moe", "deepseek2", "deepseek32", "glm-dsa", "glm4moe", "hy_v3", "mellum"),
+    *("qwen35", "qwen35moe", "xing4_0"),
+)
 # The shares of free memory that a private copy of the weights may take.
 _PACKED_SHARE = 0.8  # for our matrix kernels
 _COPIED_SHARE = 0.25  # for huge pages alone, which gain far less
@@ -58,6 +62,20 @@ def model_options(settings: Settings) -> ModelOptions:
         numa=settings.numa,
         kernels=_usable_kernels(settings),
     )
+
+
+def loading_options(settings: Settings, path: Path) -> ModelOptions:
+    """The model's options, completed by what its file holds."""
+    return replace(with_quickest_loading(model_options(settings), path), head=_uses_head(settings, path))
+
+
+def _uses_head(settings: Settings, path: Path) -> bool:
+    types = settings.spec_types
+    by_default = settings.head_by_default and not (types or settings.draft_model or settings.draft_repo)
+    if "none" in types or settings.deterministic or not (by_default or "draft-mtp" in types):
+        return False
+    architecture, heads = own_heads(path)
+    return heads == 1 and architecture in HEAD_ARCHITECTURES
 
 
 def _usable_kernels(settings: Settings) -> str:
@@ -144,7 +162,7 @@ def _rollback(settings: Settings) -> int:
     length = max(settings.spec_draft_n_max or 0, settings.ngram_draft or 0)
     asked = settings.spec_types or settings.draft_model or settings.draft_repo or length
     wanted = settings.spec_default or (asked and "none" not in settings.spec_types)
-    return (length or _ROLLBACK) if wanted else 0
+    return (length or ROLLBACK) if wanted else 0
 
 
 def draft_context_options(settings: Settings, options: ContextOptions) -> ContextOptions:

@@ -33,7 +33,7 @@ def wants_draft_model(settings: Settings) -> bool:
     return bool(settings.draft_model or settings.draft_repo) and "none" not in settings.spec_types
 
 
-def policy_of(settings: Settings, limits: Limits, has_draft_model: bool) -> Policy:
+def policy_of(settings: Settings, limits: Limits, has_draft_model: bool, has_head: bool = False) -> Policy:
     if settings.context_shift and not limits.can_shift:
         log.warning("this model's cells cannot be shifted, so a context shift recomputes what it keeps")
     if settings.cache_reuse and not limits.can_shift:
@@ -45,7 +45,7 @@ def policy_of(settings: Settings, limits: Limits, has_draft_model: bool) -> Poli
             "-sps %g: no prefix saves that share of a prompt, so none is fetched", settings.slot_prompt_similarity
         )
     return Policy(
-        _drafting(settings, has_draft_model),
+        _drafting(settings, has_draft_model, has_head),
         stream_pause=settings.stream_pause and settings.stream_pause / 1000,
         continuous=settings.cont_batching,
         deterministic=settings.deterministic,
@@ -56,7 +56,7 @@ def policy_of(settings: Settings, limits: Limits, has_draft_model: bool) -> Poli
     )
 
 
-def _drafting(settings: Settings, has_draft_model: bool) -> Drafting:
+def _drafting(settings: Settings, has_draft_model: bool, has_head: bool) -> Drafting:
     types = set(settings.spec_types)
     if "none" in types:
         if others := sorted(types - {"none"}) + ["the draft model"] * bool(settings.draft_model or settings.draft_repo):
@@ -69,11 +69,15 @@ def _drafting(settings: Settings, has_draft_model: bool) -> Drafting:
             log.warning("--spec-%s %d is below --spec-draft-n-min, so all such drafts are dropped", flag, length)
     if "draft-simple" in types and not has_draft_model:
         log.warning("--spec-type draft-simple has no draft model (-md): ngram-map-k4v runs in its place")
-    for lacking in sorted(types - set(_OWN_TYPES)):
+    if "draft-mtp" in types and not has_head:
+        log.warning("--spec-type draft-mtp finds no head that it can use in this file: ngram-map-k4v runs in its place")
+    for lacking in sorted(types - {*_OWN_TYPES, "draft-mtp"}):
         log.warning("--spec-type %s is not available: ngram-map-k4v runs in its place", lacking)
+    by_model = has_draft_model or has_head
     return Drafting(
-        ngrams=types != {"draft-simple"} or settings.spec_default or not has_draft_model,
-        model=has_draft_model,
+        ngrams=types != {"draft-mtp" if has_head else "draft-simple"} or settings.spec_default or not by_model,
+        model=by_model,
+        head=has_head,
         length=settings.spec_draft_n_max,
         minimum=settings.spec_draft_n_min,
         ngram_size=settings.ngram_size,

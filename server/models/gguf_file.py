@@ -10,6 +10,7 @@ from pathlib import Path
 from slotwise.server.errors import StartupError
 
 _SHARD_NAME = re.compile(r"(.+)-\d{5}-of-(?!00000)(\d{5})\.gguf")
+HEAD_BYTES = 1 << 16  # converters write the dimensions before the vocabulary
 _PROJECTOR = b"clip"
 _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
 _UINT32, _STRING, _ARRAY = 4, 8, 9
@@ -43,14 +44,14 @@ def first_shard(path: Path) -> Path:
     for shard in shards:
         if not shard.exists():
             raise StartupError(f"shard {shard} is missing: put all {len(shards)} shards in one folder")
-        if _checked_architecture(shard) == _PROJECTOR:
+        if _checked_header(shard).architecture == _PROJECTOR:
             raise StartupError(f"{shard} is a multimodal projector: pass the language model that it belongs to")
     return shards[0]
 
 
 def check_projector(path: Path) -> Path:
     try:
-        architecture = _checked_architecture(path)
+        architecture = _checked_header(path).architecture
     except OSError as error:
         raise StartupError(f"cannot read the projector {path}: {error.strerror}") from None
     if architecture != _PROJECTOR:
@@ -60,13 +61,22 @@ def check_projector(path: Path) -> Path:
 
 def is_whole(path: Path) -> bool:
     try:
-        _checked_architecture(path)
+        _checked_header(path)
     except (StartupError, OSError):
         return False
     return True
 
 
-def _checked_architecture(path: Path) -> bytes:
+def own_heads(path: Path) -> tuple[str, int]:
+    """The architecture, and how many MTP heads the files hold. Metadata may promise heads that were left out."""
+    with path.open("rb") as file:
+        if b".nextn_predict_layers" not in file.read(HEAD_BYTES):  # spares most models a walk of the vocabulary
+            return "", 0
+    headers = [_checked_header(shard) for shard in shard_paths(path)]
+    return headers[0].architecture.decode(errors="replace"), sum(header.heads for header in headers)
+
+
+def _checked_header(path: Path) -> "_Header":
     size = path.stat().st_size
     if size == 0:
         raise StartupError(f"{path} is empty: download it again")
@@ -84,7 +94,7 @@ def _checked_architecture(path: Path) -> bytes:
             raise StartupError(f"{path} has a corrupt header: download it again") from None
     if size < needed:
         raise StartupError(f"{path} is truncated, {size:,} of {needed:,} bytes: download it again")
-    return header.architecture
+    return header
 
 
 def _advice(path: Path, start: bytes) -> str:
@@ -109,6 +119,7 @@ class _Header:
         self.data = data
         self.offset = 4
         self.architecture = b""
+        self.heads = 0
 
     def read_file_size(self) -> int:
         """How long the file must be to hold its last tensor."""
@@ -128,7 +139,7 @@ class _Header:
         return self.offset + -self.offset % alignment + data_size
 
     def tensor_end(self) -> int:
-        self.skip(_STRING)
+        self.heads += self.string().endswith(b".nextn.eh_proj.weight")
         rank = self.u32()
         if rank > 4:
             raise KeyError(rank)

@@ -104,9 +104,8 @@ def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
     end = tokens_before(len(commonprefix([text, history])))  # noqa: RUF071
     last = conversation.messages[-1] if len(conversation.messages) > 1 else None
     offset = text.rfind(last.content.strip()) if last and not last.images else -1
-    return _with_checkpoints(
-        runtime, Prompt(tokens, preamble, text=text), end, offset > 0 and tokens_before(offset) - 1
-    )
+    last_message = tokens_before(len(text[:offset].rstrip())) - 1 if offset > 0 else 0
+    return _with_checkpoints(runtime, Prompt(tokens, preamble, text=text), end, last_message)
 
 
 def _with_checkpoints(runtime: Runtime, prompt: Prompt, end: int, last_message: int = 0) -> Prompt:

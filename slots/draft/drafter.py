@@ -72,7 +72,7 @@ class Drafter:
         if not self._curve.is_stale(shape.rows) and (free := [offer for offer in offers if not offer.fixed]):
             saving = self._weigh(free, shape, len(spans), min(spare_rows, TILE - 1)) / len(free)
             for offer in free:
-                by_model = offer.tokens is None and offer.taken > 0
+                by_model = offer.tokens is None and offer.taken > 0 and not self._settings.head
                 if by_model and not self._catch_up.is_due(offer.job, offer.span.sequence, saving, self._model_seconds):
                     offer.taken = 0
         for offer in offers:

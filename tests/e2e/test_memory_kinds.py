@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.process import Server, cached, user
 from tests.tiny_models import HIDDEN, WIDTH, dimensions, llama_tensors, write_model
+from tests.tiny_vision import noise, parts, write_gemma4_projector
 
 STORY = "It was a long opening, far longer than the model's window of sixteen. "
 INNER, STATE, RANK = 2 * WIDTH, 16, 8
@@ -96,3 +97,13 @@ def test_checkpoint_flags(tmp_path, flags, hit):
     with Server("-m", recurrent(tmp_path / "model.gguf"), "-t", 1, *flags) as server:
         server.complete(STORY)
         assert cached(server.complete(STORY[:50] + "parting")) == hit
+
+
+@pytest.mark.parametrize(("flags", "least", "most"), [([], 400, 512), (["-ub", 2048], 1000, 1120)])
+def test_an_image_that_cannot_be_split_is_sized_to_one_pass(tmp_path, flags, least, most):
+    files = ["-m", sliding_window(tmp_path / "model.gguf"), "--mmproj", write_gemma4_projector(tmp_path / "mm.gguf")]
+    with Server(*files, "-t", 1, *flags) as server:
+        messages = user(parts(noise(0, 9, 9), "What is it?"))
+        assert ask(server, messages) == 0
+        assert least < ask(server, messages) < most + 60
+        assert ("images get at most 512 tokens" in server.log) == (most == 512)

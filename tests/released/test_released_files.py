@@ -7,7 +7,8 @@ import pytest
 
 from tests.e2e.process import Server
 from tests.e2e.test_calibrate import QUESTION
-from tests.released.record import DISK_PROMPT, SLOT_PROMPT, write_test_model
+from tests.e2e.test_memory_kinds import hybrid, sliding_window
+from tests.released.record import DISK_PROMPT, SHORT_PROMPT, SLOT_PROMPT, write_test_model
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,16 @@ def test_a_slot_file_is_restored_without_computing(server):
     assert server.post("/slots/0?action=restore", filename="slot.bin")["n_restored"] == len(SLOT_PROMPT)
     assert computed() == before
     check_hit(server, SLOT_PROMPT)
+
+
+@pytest.mark.parametrize("write", [sliding_window, hybrid])
+def test_a_slot_file_with_a_state_is_restored_without_computing(tmp_path, write):
+    with Server(
+        "-m", write(tmp_path / "model.gguf"), "--slot-save-path", Path(__file__).with_name("955261c")
+    ) as server:
+        server.post("/slots/0?action=restore", filename=f"{write.__name__}.bin")
+        assert server.http.get("/slots/pool").json()["totals"]["prompt_tokens"] == 0
+        check_hit(server, SHORT_PROMPT + "!")
 
 
 def test_the_disk_cache_hits(server):

@@ -32,3 +32,24 @@ def tokens(reply):
 
 def same(one, other):
     return tokens(one) == tokens(other) and np.allclose(logprobs(one), logprobs(other), atol=0.02)
+
+
+def spy_on_drafts(assistant):
+    """A list that gains each draft that the model's MTP head writes."""
+    head, drafts = assistant.runtime.backend.head, []
+    write = head.write
+
+    def spy(spans):
+        written = write(spans)
+        drafts.extend(written[0].values())
+        return written
+
+    head.write = spy
+    return drafts
+
+
+def drafts_of_head(prompt, count, *flags):
+    with loaded(*flags) as assistant:
+        drafts = spy_on_drafts(assistant)
+        assistant.reply(prompt, greedy(count), raw=True)
+    return drafts

@@ -2,9 +2,11 @@
 
 import pytest
 
-from slotwise.server.loading.scheduling import policy_of
+from slotwise.server.loading.scheduling import open_store, policy_of
+from slotwise.server.models.fingerprint import file_fingerprint
 from tests.fakes import limits
-from tests.server.in_process import settings_of
+from tests.server.in_process import TEXT, greedy, loaded, settings_of
+from tests.tiny_models import write_llama
 
 
 @pytest.mark.parametrize(
@@ -23,3 +25,26 @@ from tests.server.in_process import settings_of
 def test_what_a_combination_turns_off_is_named(caplog, line, ngrams, warning):
     assert policy_of(settings_of(*line.split()), limits(), has_draft_model=False).drafting.ngrams == ngrams
     assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_the_default_ram_cache_follows_a_containers_limit(tmp_path, monkeypatch):
+    files = {"memory.max": "5000", "memory.current": "1000", "memory.stat": "active_file 0\ninactive_file 0"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("slotwise.server.loading.machine._CGROUP", tmp_path)
+    assert open_store(settings_of(), limits(), "", decides=False).make_room([]) == 1000
+
+
+def test_stored_prefixes_are_not_used_with_edited_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path))
+    path = write_llama(tmp_path / "model.gguf")
+
+    def reused():
+        with loaded("-m", path, "--cache-dir", tmp_path / "cache") as assistant:
+            return assistant.reply(TEXT, greedy(1)).finished.usage.cached_tokens
+
+    assert (reused(), reused() > len(TEXT)) == (0, True)
+    fingerprint, data = file_fingerprint(path), bytearray(path.read_bytes())
+    data[-5000] ^= 1  # between the fingerprint's last two samples
+    path.write_bytes(data)
+    assert (file_fingerprint(path), reused()) == (fingerprint, 0)

@@ -13,6 +13,7 @@ from slotwise.slots.cache.snapshot import DamagedFile, Snapshot, read_snapshot, 
 from slotwise.slots.cache.store import Store
 from slotwise.slots.policy import Drafting, Policy
 from slotwise.slots.request import PUBLIC, Request, Score
+from slotwise.slots.step import Export, Transferred
 from slotwise.slots.tokens import Media, TokenCache
 from tests.fakes import generation
 
@@ -190,3 +191,40 @@ async def test_cache_reuse_splices_a_sliding_conversation_turn_after_turn(rig):
     assert [await cached(server, prompt) for prompt in prompts] == [0, 50, 50, 50]
     # Shifted cells are no exact prefix, and the first conversation was left as it was.
     assert [await cached(server, prompt, cache_reuse=0) for prompt in (prompts[3], prompts[0])] == [10, 69]
+
+
+@pytest.mark.parametrize("rewinds", [True, False])
+async def test_the_ram_cap_holds_even_while_prefixes_are_copied(rig, rewinds):
+    capacity, peaks = 12_000, []
+    store = Store(capacity, rewinds=rewinds)
+    server = rig(store=store, rewinds=rewinds, can_shift=False)
+    run = server.backend.run
+
+    def measuring(plan):
+        result = run(plan)
+        peaks.append(store.sizes()["ram"] + sum(map(len, result.transferred.exports.values())))
+        return result
+
+    server.backend.run = measuring
+    for first in range(40):
+        await server.finish(generation([first + 4] * (40 + first * 7 % 60), 1))
+    assert capacity / 2 < max(peaks) <= capacity
+    assert store.find(TokenCache([33 + 4] * 200), (None, ()), 200)[1] > 32, "recent prefixes still get in"
+
+
+def test_an_entry_over_the_cap_leaves_the_others_alone():
+    store = Store(100)
+    store.add(TokenCache([1] * 40), "owner", b"x" * 60)
+    assert store.make_room([400]) == 40
+    store.add(TokenCache([2] * 400), "owner", b"x" * 600)
+    assert store.sizes()["ram"] == 60
+
+
+def test_a_step_archives_three_large_prefixes_at_most():
+    transferred, size = Transferred(), 200 << 20
+    for _ in range(3):
+        export = Export(0, 1, archives=True)
+        assert transferred.admits(export, size)
+        transferred.exports[export] = range(size)
+    assert not transferred.admits(Export(0, 1, archives=True), 1)
+    assert transferred.admits(Export(0, 1), size), "a slot file is always written"

@@ -16,8 +16,9 @@ class SpeculationFlags:
     """Speculation"""
 
     spec_types: tuple[str, ...] = option("--spec-type TYPES", lambda text: tuple(map(_type, comma_list(text))), (),
-        "none, ngram-map-k4v or draft-simple, separated by commas; llama-server's other types are replaced by "
-        "n-grams (default: n-grams, and the draft model if there is one)", "SPEC_TYPE", adds=True)
+        "none, ngram-map-k4v, draft-simple or draft-mtp, separated by commas; llama-server's other types are replaced "
+        "by n-grams (default: n-grams, and the draft model or the model's MTP head if there is one)",
+        "SPEC_TYPE", adds=True)
     spec_default: bool = switch("--spec-default", False, "add n-gram drafts to the types given")
     spec_draft_n_max: int | None = option("--spec-draft-n-max N", integer(0, 120), None,
         "draft this many tokens (default: as many as the measured costs say will pay)", "SPEC_DRAFT_N_MAX")

@@ -8,10 +8,9 @@ from pathlib import Path
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import context_options
 from slotwise.server.loading.purpose import Purpose
-from slotwise.server.models.gguf_file import shard_paths
+from slotwise.server.models.gguf_file import HEAD_BYTES, shard_paths
 from slotwise.slots.llama.step.context import pool_and_window
 
-_HEAD_BYTES = 1 << 16  # converters write the dimensions before the vocabulary
 _UINT32, _STRING = 4, 8
 
 
@@ -39,7 +38,7 @@ class _Head:
 
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
-            self._data = file.read(_HEAD_BYTES)
+            self._data = file.read(HEAD_BYTES)
         value = self._after(b"general.architecture", _STRING)
         self._architecture = value[8 : 8 + int.from_bytes(value[:8], "little")]
 

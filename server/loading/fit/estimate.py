@@ -10,9 +10,8 @@ from slotwise.server.loading.engine_options import (
     context_options,
     draft_context_options,
     draft_model_options,
-    model_options,
+    loading_options,
     model_source,
-    with_quickest_loading,
 )
 from slotwise.server.loading.fit.bound import size_of_files
 from slotwise.server.loading.purpose import purpose_of
@@ -20,7 +19,7 @@ from slotwise.server.loading.scheduling import wants_draft_model
 from slotwise.server.models.locate import locate
 from slotwise.slots.llama.binding.memory import MemoryUse, context_use, projector_use
 from slotwise.slots.llama.models.model import Model
-from slotwise.slots.llama.step.context import ContextOptions, create_context, free_context
+from slotwise.slots.llama.step.context import ContextOptions, create_context, drafts_with_head, free_context
 from slotwise.slots.step import Limits
 
 
@@ -50,15 +49,17 @@ class Estimator:
         self, path: Path, settings: Settings, projector: Path | None = None, draft: Path | None = None
     ) -> None:
         self._path = path
-        options = with_quickest_loading(model_options(settings), path)
+        options = loading_options(settings, path)
         self._options = replace(options, dry_run=True, adapters=(), check_tensors=False)
+        self._has_head = options.head
         self._projector = projector_use(projector, settings.mmproj_offload) if projector else []
         self.model = Model(path, self._options)
         self._draft = Model(draft, replace(draft_model_options(settings, draft), dry_run=True)) if draft else None
 
     def __call__(self, settings: Settings) -> Estimate:
-        if settings.gpu_layers != self._options.gpu_layers:
-            self._options = replace(self._options, gpu_layers=settings.gpu_layers)
+        head = self._has_head and (settings.head_by_default or bool(settings.spec_types))
+        if (settings.gpu_layers, head) != (self._options.gpu_layers, self._options.head):
+            self._options = replace(self._options, gpu_layers=settings.gpu_layers, head=head)
             self.model.close()
             self.model = Model(self._path, self._options)
         purpose = purpose_of(self.model, settings)
@@ -85,6 +86,12 @@ class Estimator:
 def _measure(model: Model, options: ContextOptions) -> tuple[dict[str, MemoryUse], Limits]:
     context, limits = create_context(model, options)
     try:
-        return context_use(context), limits
+        uses = context_use(context)
+        if limits.drafts and drafts_with_head(model, options):
+            head, _ = create_context(model, options, head_of=context)
+            for place, use in context_use(head).items():
+                uses.setdefault(place, MemoryUse()).draft += use.cache + use.compute
+            free_context(head)
+        return uses, limits
     finally:
         free_context(context)

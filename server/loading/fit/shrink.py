@@ -61,10 +61,14 @@ def fitted(settings: S, path: Path, projector: Path | None = None) -> S:
 
 
 def shrink(settings: S, estimate: Callable[[Settings], Estimate], budgets: Mapping[str, int]) -> S:
-    """Give up window first, down to --fit-ctx, and then layers on the GPU."""
+    """Give up an MTP head that no flag asked for, then window, down to --fit-ctx, and then layers on the GPU."""
     wanted = estimate(settings)
     if not wanted.excess(budgets):
         return settings
+    without_head = replace(settings, head_by_default=False)
+    if settings.head_by_default and estimate(without_head) != wanted:
+        log.warning("--fit: the model's MTP head is left out for lack of memory; --spec-type draft-mtp keeps it")
+        return shrink(without_head, estimate, budgets)
     chosen = settings
     if not settings.ctx_size:
         shares = 1 if context_options(settings, Purpose()).shared_window else slot_count(settings)

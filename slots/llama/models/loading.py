@@ -34,6 +34,7 @@ class ModelOptions:
     dry_run: bool = False  # allocate nothing: such a model, and its contexts, can only be measured
     kernels: str = "auto"  # or "engine", or an instruction set
     packs_weights: bool = False  # copy them into the layout that our matrix kernels need
+    head: bool = False  # load its MTP head; the file must have one that the engine can run
 
 
 class _Placement(ctypes.Structure):
@@ -48,6 +49,7 @@ def model_params(options: ModelOptions) -> Any:
     params.load_mode = _LOAD_MODES["none" if options.dry_run else options.load_mode]
     params.lazy_mode = _LAZY_MODES[options.lazy_mode]
     params.use_extra_bufts, params.no_host = options.repack, not options.host_buffers
+    params.load_mtp = options.head
     params.check_tensors, params.no_alloc = options.check_tensors, options.dry_run
     if options.devices is not None:
         params.devices_array = _terminated(ctypes.c_void_p, [device_named(name) for name in options.devices])

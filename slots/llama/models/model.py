@@ -57,6 +57,7 @@ class Model:
         self.weight_type: str = lib.llama_ftype_name(lib.llama_model_ftype(self.handle)).decode()
         self.recurrent = bool(lib.llama_model_is_recurrent(self.handle) or lib.llama_model_is_hybrid(self.handle))
         self.sliding_window: int = lib.llama_model_n_swa(self.handle)
+        self.has_head = options.head
         self.output_width: int = lib.llama_model_n_embd_out(self.handle)
         self.classes: int = lib.llama_model_n_cls_out(self.handle)
         self.causal = self.metadata.get(f"{self.architecture}.attention.causal") != "false"

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.slots.llama.binding.memory import can_measure, context_use, packed_bytes
-from slotwise.slots.llama.binding.native import has_gpu, lib, quick, take_error
+from slotwise.slots.llama.binding.memory import MemoryUse, can_measure, context_use, packed_bytes
+from slotwise.slots.llama.binding.native import EngineError, has_gpu, lib, quick, take_error
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.sampling import logits as rows
 from slotwise.slots.llama.step.batch import Batch
-from slotwise.slots.llama.step.context import ContextOptions, create_context, free_context, pooling_of
+from slotwise.slots.llama.step.context import ContextOptions, create_context, drafts_with_head, free_context, pooling_of
 from slotwise.slots.llama.step.draft_model import DraftModel
+from slotwise.slots.llama.step.head import Head
 from slotwise.slots.llama.step.marks import decode_marked
 from slotwise.slots.llama.step.seats import Seats
 from slotwise.slots.llama.step.sequences import EngineMemory, Sequences, remove_cells
@@ -32,7 +33,7 @@ from slotwise.slots.step import (
     sample_through,
 )
 from slotwise.slots.threads import on_passing_thread
-from slotwise.slots.tokens import Media
+from slotwise.slots.tokens import Media, TokenCache
 
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
 _REMEMBERED_ROWS = 256
@@ -49,6 +50,13 @@ class LlamaBackend:
         self._context, limits = create_context(model, options)
         # The engine saves and loads only sequence ids that a batch may use, so the last of them is kept as a scratch.
         self.limits = replace(limits, lanes=limits.lanes - 1)
+        self.head = None
+        try:
+            if limits.drafts and drafts_with_head(model, options):
+                self.head = Head(model, options, self._context)
+        except EngineError:
+            free_context(self._context)
+            raise
         self._asynchronous = has_gpu()
         self.pooling = pooling_of(self._context)
         self._memory = memory = EngineMemory(self._context)
@@ -56,6 +64,9 @@ class LlamaBackend:
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
         self.packed_bytes = packed_bytes(self._context)
         self.memory_use = context_use(self._context) if can_measure() else {}
+        for place, use in context_use(self.head.context).items() if self.head and self.memory_use else ():
+            self.memory_use.setdefault(place, MemoryUse()).cache += use.cache
+            self.memory_use[place].compute += use.compute
         self._row_type = ctypes.c_float * model.vocabulary.size
         self._rows: dict[int, Floats] = {}  # views of the engine's logits, by address
         self._adapters: tuple[float, ...] = ()
@@ -65,6 +76,8 @@ class LlamaBackend:
         transferred = Transferred(room=plan.archive_room)
         for operation in plan.operations:
             self._sequences.apply(operation, transferred)
+            if self.head:
+                self.head.apply(operation)
         try:
             step = self._compute(plan) if plan.spans else StepResult([])
         except StepError as error:
@@ -74,26 +87,28 @@ class LlamaBackend:
         return step
 
     def _compute(self, plan: StepPlan) -> StepResult:
-        spans, drafting = plan.spans, 0.0
-        if self._draft:
-            drafts, drafting = self._draft.write(spans)
-            spans = [replace(s, draft=drafts[s.sequence]) if s.sequence in drafts else s for s in spans]
-        spans = self._sequences.place(spans)
+        planned, drafting = plan.spans, 0.0
+        if writer := self._draft or self.head:
+            drafts, drafting = writer.write(planned)
+            planned = [replace(s, draft=drafts[s.sequence]) if s.sequence in drafts else s for s in planned]
+        spans = self._sequences.place(planned)
         started = time.perf_counter()
         self._use_adapters(plan.adapters)
         text = []
-        for span in spans:
+        for index, span in enumerate(spans):
             if self._projector and span.content.media:
                 self._check(self._projector.decode(self._context, span, self.limits.longest_span))
             else:
-                text.append(span)
-        starts = iter(self._decode(text) if text else ())
-        seconds = time.perf_counter() - started
-        results = [SpanResult() if span.content.media else self._read(span, next(starts)) for span in spans]
+                text.append(index)
+        starts = self._decode([spans[index] for index in text]) if text else []
+        step = StepResult([SpanResult() for _ in spans], time.perf_counter() - started, drafting)
+        for index, start in zip(text, starts, strict=True):
+            step.spans[index] = self._read(spans[index], start)
         if not self.limits.rewinds:
-            self._take_back_drafts(spans, results)
-        step = StepResult(results, seconds, drafting)
-        repeat(plan, step, lambda tokens: self._decode_again(spans, tokens))
+            self._take_back_drafts(spans, step.spans)
+        if self.head:
+            self.head.follow([planned[index] for index in text], starts, [step.spans[index] for index in text])
+        repeat(plan, step, lambda tokens: self._decode_again(spans, planned, tokens, step.decodes))
         return step
 
     def _take_back_drafts(self, spans: list[Span], results: list[SpanResult]) -> None:
@@ -103,12 +118,17 @@ class LlamaBackend:
             if result.accepted < len(span.draft) and not remove_cells(self._memory.handle, span.sequence, end, -1):
                 result.error = StepError("the engine could not take back a draft")
 
-    def _decode_again(self, spans: list[Span], tokens: list[int]) -> StepResult:
+    def _decode_again(self, spans: list[Span], planned: list[Span], tokens: list[int], done: int) -> StepResult:
         started = time.perf_counter()
         self._batch.advance(tokens)
         self._decode_batch()
         seconds = time.perf_counter() - started
-        return StepResult([self._read(span, row) for row, span in enumerate(spans)], seconds)
+        results = [self._read(span, row) for row, span in enumerate(spans)]
+        if self.head:
+            pairs = zip(planned, tokens, strict=True)
+            read = [Span(span.sequence, span.position + done, TokenCache([token])) for span, token in pairs]
+            self.head.follow(read, range(len(read)), results)
+        return StepResult(results, seconds)
 
     def encode(self, media: Media) -> object:
         return on_passing_thread(partial(self._encode, media))
@@ -177,6 +197,8 @@ class LlamaBackend:
         return row
 
     def close(self) -> None:
+        if self.head:
+            self.head.close()
         if self._draft:
             self._draft.close()
         free_context(self._context)

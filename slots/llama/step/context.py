@@ -35,6 +35,8 @@ _STATEFUL_LANES = 4
 _STATEFUL_IDLE = 16
 # Their memory cannot be one pool: a cache for each slot is what lets DeepSeek's be smaller, and MiniMax's be sparse.
 _SEPARATE_CACHES = ("deepseek4", "deepseek41", "minimax-m3")
+ROLLBACK = 3  # unless a flag gives the length of drafts
+_HEAD_PASS = 128  # its compute buffer comes on top of the main one
 _OUTPUTS = 128  # logprob queries or drafted tokens in a step; the engine reserves a row of logits for each
 
 
@@ -100,7 +102,12 @@ def _padded(cells: int) -> int:
     return -(-cells // CELL_PADDING) * CELL_PADDING
 
 
-def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
+def drafts_with_head(model: Model, options: ContextOptions) -> bool:
+    return model.has_head and model.causal and not (options.embeddings or options.whole_outputs)
+
+
+def create_context(model: Model, options: ContextOptions, head_of: Any = None) -> tuple[Any, Limits]:
+    """With `head_of`, a context for the MTP head of the model that runs in that one."""
     default = min(options.default_window or model.trained_length, model.trained_length)
     cells, window = pool_and_window(options, longest_window(model, options.rope) if options.size else default)
     if cells > _MOST_CELLS:
@@ -122,7 +129,9 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
     params = lib.llama_context_default_params()
     params.n_ctx = cells = cells if model.causal else max(cells, _padded(micro_batch))
     params.n_seq_max = options.slots if seated else sequences if model.recurrent else batched
-    params.n_rs_seq = min(options.rollback, micro_batch - 1) if seated else 0
+    params.n_rs_seq = (
+        min(options.rollback or ROLLBACK * drafts_with_head(model, options), micro_batch - 1) if seated else 0
+    )
     # The engine aborts on a batch size below its number of sequences. Steps still keep to the user's.
     params.n_ubatch = max(micro_batch, params.n_seq_max, min(window, _LONGEST_PASS) if whole else 0)
     if options.embeddings:  # with mean pooling, the engine aborts unless a pass divides evenly among the sequences
@@ -145,6 +154,12 @@ def create_context(model: Model, options: ContextOptions) -> tuple[Any, Limits]:
         if (value := getattr(options.rope, field.name)) is not None:
             setattr(params, field.name, value)
     params.no_perf = True
+    if head_of:  # a single layer of attention, so it can afford a cache that every sequence shares in full
+        params.ctx_type, params.ctx_other = lib.LLAMA_CONTEXT_TYPE_MTP, head_of
+        params.n_seq_max, params.n_rs_seq, params.kv_unified, params.swa_full = batched, 0, True, True
+        params.n_ubatch = max(batched, _HEAD_PASS)
+        params.n_batch = max(params.n_batch, params.n_ubatch)
+        params.n_outputs_max = batched
     with exiting_on_abort(model.path):
         context = lib.llama_init_from_model(model.handle, params)
     if not context:

@@ -10,12 +10,12 @@ from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.models.vocabulary import Vocabulary
 from slotwise.slots.step import Span
 
-_DECODE = 1
+DECODE = 1
 
 _pointer, _int, _bool = ctypes.c_void_p, ctypes.c_int32, ctypes.c_bool
-_add_token = quick("llama_batch_ext_add_token", _int, _pointer, _int, _int)
-_set_position = quick("llama_batch_ext_set_pos", _bool, _pointer, _int, ctypes.POINTER(_int))
-_set_output = quick("llama_batch_ext_set_output_logits", _bool, _pointer, _int, _bool)
+add_token = quick("llama_batch_ext_add_token", _int, _pointer, _int, _int)
+set_position = quick("llama_batch_ext_set_pos", _bool, _pointer, _int, ctypes.POINTER(_int))
+set_output = quick("llama_batch_ext_set_output_logits", _bool, _pointer, _int, _bool)
 
 
 def supports_marks(kind: str) -> bool:
@@ -46,15 +46,15 @@ def decode_marked(context: Any, span: Span) -> int:
     batch = lib.llama_batch_ext_init(context)
     try:
         for index, token in enumerate(span.content.tokens):
-            if _add_token(batch, span.sequence, token) != index:
+            if add_token(batch, span.sequence, token) != index:
                 return -1
-            _set_position(batch, index, _int(span.position + index))
+            set_position(batch, index, _int(span.position + index))
             if span.embed or index in wanted:
-                _set_output(batch, index, True)
+                set_output(batch, index, True)
         if any(marks):
             set_mark = getattr(shim.library(), f"slotwise_set_decision_{span.marks.kind}")
             if not all(set_mark(batch, index, mark) for index, mark in enumerate(marks) if mark):
                 return -1
-        return int(lib.llama_process(context, _DECODE, batch))
+        return int(lib.llama_process(context, DECODE, batch))
     finally:
         lib.llama_batch_ext_free(batch)
