@@ -33,7 +33,7 @@ class Turn:
     """One request of a conversation. It is shared by the checkpoints that the request leaves."""
 
     history: range
-    last_guess: int = 0  # the latest checkpoint inside the history, where an edit or another question may start
+    likely_from: int = 0  # of the checkpoints inside the history, an edit or another question mostly needs the last two
     continued: bool = False  # a later turn has started from it
 
 

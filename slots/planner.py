@@ -131,7 +131,7 @@ class Planner:
                 if not history.start < at < history.stop or at - kept[-1] >= SHORTEST:
                     kept.append(at)
             job.checkpoints = set(kept[1:])
-            job.turn.last_guess = max((at for at in job.checkpoints if at < history.stop), default=0)
+            job.turn.likely_from = min([at for at in kept if at < history.stop][-2:], default=0)
 
     def _find_leader(self, slot: Slot, running: list[Slot], cached: int) -> tuple[Slot, int] | None:
         """The running slot that is about to compute the most of this job's prefix."""

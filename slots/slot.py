@@ -24,7 +24,7 @@ class KvSequence:
     @property
     def dispensable(self) -> bool:
         """A checkpoint that is not worth a full copy: its conversation has gone on, or it is an unlikely guess."""
-        return self.turn is not None and (self.turn.continued or len(self.cache) < self.turn.last_guess)
+        return self.turn is not None and (self.turn.continued or len(self.cache) < self.turn.likely_from)
 
     @property
     def exact(self) -> int:

@@ -11,8 +11,8 @@ from slotwise.slots.tokens import Media, TokenCache
 
 State = bytes | memoryview  # a sequence as the engine writes it out
 
-# A step archives a conversation's last three checkpoints if there is room, and further prefixes up to this many bytes.
-_ARCHIVED_ANYWAY, _ARCHIVED_BYTES = 3, 256 << 20
+# A step archives a conversation's last four checkpoints if there is room, and further prefixes up to this many bytes.
+_ARCHIVED_ANYWAY, _ARCHIVED_BYTES = 4, 256 << 20
 
 
 @dataclass(frozen=True, slots=True)

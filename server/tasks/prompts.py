@@ -17,8 +17,8 @@ MAX_MESSAGES = 20_000
 MAX_TOKENIZED_CHARACTERS = 8_000_000
 _SHORTEST_CHECKPOINT = 16
 _UNSTABLE_TAIL = 4  # tokens that may change when a raw prompt is extended
-# A long prompt is often a document and a question. It gets checkpoints at one and two gaps before its end.
-_GAP_SHARE, _SHORTEST_GAP, _LONGEST_GAP = 12, 32, 512
+# A long prompt is often a document and a question. It gets checkpoints at three distances from its end.
+_GAP_SHARE, _SHORTEST_GAP, _LONGEST_GAP = 12, 48, 512
 # Counting the tokens of an oversized prompt is a courtesy, paid only up to this many bytes.
 _ALWAYS_COUNTED = 1 << 20
 
@@ -116,7 +116,7 @@ def _with_checkpoints(runtime: Runtime, prompt: Prompt, end: int, last_message: 
     tokens, step = prompt.tokens, runtime.settings.checkpoint_min_step or runtime.limits.batch
     start, end = max(0, prompt.preamble - 1), tokens.floor(end)  # the preamble's last token may merge with the next
     gap = min(len(tokens) // _GAP_SHARE, _LONGEST_GAP)
-    questions = [end - gap, end - 2 * gap] if gap >= _SHORTEST_GAP else []
+    questions = [end - distance for distance in (gap, gap // 4, 2 * gap) if distance >= _SHORTEST_GAP]
     likely = [end, start, last_message, *questions, *reversed(range(step, len(tokens), step))]
     points = [tokens.floor(point) for point in likely if point >= _SHORTEST_CHECKPOINT]
     return replace(prompt, checkpoints=tuple(points[: runtime.settings.ctx_checkpoints]), history=range(start, end))

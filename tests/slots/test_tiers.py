@@ -220,9 +220,9 @@ def test_an_entry_over_the_cap_leaves_the_others_alone():
     assert store.sizes()["ram"] == 60
 
 
-def test_a_step_archives_three_large_prefixes_at_most():
+def test_a_step_archives_four_large_prefixes_at_most():
     transferred, size = Transferred(), 200 << 20
-    for _ in range(3):
+    for _ in range(4):
         export = Export(0, 1, archives=True)
         assert transferred.admits(export, size)
         transferred.exports[export] = range(size)

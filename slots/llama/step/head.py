@@ -20,6 +20,7 @@ from slotwise.slots.llama.step.sequences import remove_cells, share_cells
 from slotwise.slots.request import Floats
 from slotwise.slots.step import Fork, Operation, Shift, Span, SpanResult, Truncate, Unshare
 
+_MOST_UNREAD = 32  # while no drafts are wanted, tokens are read in batches, which is far cheaper
 _FLOATS = ctypes.POINTER(ctypes.c_float)
 _set_hidden = quick("llama_batch_ext_set_embd_state", ctypes.c_bool, ctypes.c_void_p, ctypes.c_int32, lib.llama_embd)
 
@@ -44,38 +45,47 @@ class Head:
         self._capacity = lib.llama_n_batch(self.context)
         self._unknown = np.zeros(model.output_width, np.float32)
         self._ends: dict[int, tuple[int, Floats]] = {}  # each sequence's next position, and the hidden state before it
+        self._unread: list[_Row] = []
         lib.llama_set_embeddings_nextn(target, True, False)  # for every row
         lib.llama_set_embeddings_nextn(self.context, True, True)  # for the rows with logits
 
     def apply(self, operation: Operation) -> None:
         match operation:
-            case Fork(source, target, end) if source in self._ends:
-                share_cells(self._memory, source, target, 0, end)
-                self._ends[target] = self._ends[source]
-                self._cut(target, end)
+            case Fork(source, target, end):
+                self._catch_up()
+                if source in self._ends:
+                    share_cells(self._memory, source, target, 0, end)
+                    self._ends[target] = self._ends[source]
+                    self._cut(target, end)
             case Truncate(sequence, start):
                 self._cut(sequence, start)
             case Shift(sequence) | Unshare(sequence):
                 self._cut(sequence, 0)
 
     def follow(self, spans: Sequence[Span], starts: Sequence[int], results: Sequence[SpanResult]) -> None:
-        """Read the tokens that the main model has just computed and kept. `starts` are the spans' first rows."""
-        rows = []
+        """Note the tokens that the main model has just computed and kept. `starts` are the spans' first rows."""
         for span, start, result in zip(spans, starts, results, strict=True):
             hidden = self._hidden_before(span)
             kept = [*span.content.tokens, *(sample.token for sample in result.samples[: result.accepted])]
             for offset, token in enumerate(kept):
-                rows.append(_Row(span.sequence, span.position + offset, token, hidden))
+                self._unread.append(_Row(span.sequence, span.position + offset, token, hidden))
                 hidden = self._hidden(self._target, start + offset)
             self._ends[span.sequence] = span.position + len(kept), hidden
+        if len(self._unread) >= _MOST_UNREAD:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        rows, self._unread = self._unread, []
         if not all(self._decode(rows[at : at + self._capacity]) for at in range(0, len(rows), self._capacity)):
-            for span in spans:
-                self._cut(span.sequence, 0)
+            for sequence in {row.sequence for row in rows}:
+                self._cut(sequence, 0)
 
     def write(self, spans: Sequence[Span]) -> tuple[dict[int, list[int]], float]:
         """The drafts that the spans ask for, by sequence, and the seconds that each token took, or 0 if unknown."""
+        if not (asking := [span for span in spans if span.model_draft]):
+            return {}, 0.0
+        self._catch_up()
         started = time.perf_counter()
-        asking = [span for span in spans if span.model_draft]
         wanted = {span.sequence: span.extra_cells for span in asking}
         drafts: dict[int, list[int]] = {id: [] for id in wanted}
         rows = [
@@ -111,6 +121,7 @@ class Head:
             self._ends[sequence] = position, self._unknown
         if position == 0:
             self._ends.pop(sequence, None)
+        self._unread = [row for row in self._unread if row.sequence != sequence or row.position < position]
         remove_cells(self._memory, sequence, position, -1)
 
     def _decode(self, rows: list[_Row], guesses: bool = False) -> bool:
