@@ -20,7 +20,7 @@ class ServerFlags:
         "serve everything under this path", "API_PREFIX")
     ui: bool = switch("--ui --webui | --no-ui --no-webui", True, "serve the page at /", "UI")
     verbosity: int = option("-lv --verbosity --log-verbosity N", integer(0), 3,
-        "1 errors, 2 warnings, 3 information, 4 the engine's warnings, 5 everything", "LOG_VERBOSITY")
+        "1 errors, 2 warnings, 3 information, 4 the engine's warnings while serving, 5 everything", "LOG_VERBOSITY")
     verbose: bool = switch("-v --verbose --log-verbose", False, "log everything")
     log_file: str = option("--log-file FILE", str, "", "also append the log to this file", "LOG_FILE")
     log_jsonl: bool = switch("--log-jsonl | --no-log-jsonl", False,
