@@ -14,8 +14,12 @@ from slotwise.slots.llama.binding.native import lib
 from tests.tiny_models import add_vocabulary, vocabulary_size
 
 _SPREAD = 0.3  # of the weights: at the generator's default, another prompt barely moves the probabilities
-_TRAINED_LENGTH = 4096
-# What to append to three statements of the generator, so that its models get one more layer, which is an MTP head.
+# What to append to statements of the generator, so that its models take bytes and longer prompts.
+_LARGER = {
+    "uint32_t n_vocab = 128;": f"n_vocab = {vocabulary_size()};",
+    "ms.add_kv(LLM_KV_CONTEXT_LENGTH,            n_ctx);": "ms.add_kv(LLM_KV_CONTEXT_LENGTH, uint32_t(4096));",
+}
+# The same, so that they get one more layer, which is an MTP head.
 _WITH_HEAD = {
     "n_layer = std::max(n_layer, n_layer_min);": "n_layer++;",
     "ms.add_kv(LLM_KV_BLOCK_COUNT,               n_layer);": "ms.add_kv(LLM_KV_NEXTN_PREDICT_LAYERS, uint32_t(1));",
@@ -52,7 +56,7 @@ def _output(*command: object, text: str | None = None) -> str:
 def _generator(source: Path, folder: Path, heads: bool) -> Path:
     """Link it with the installed engine. Of llama.cpp's common library, writing models needs only the log."""
     program = (source / "tests" / "test-llama-archs.cpp").read_text()
-    additions = {"uint32_t n_vocab = 128;": f"n_vocab = {vocabulary_size()};"} | (_WITH_HEAD if heads else {})
+    additions = _LARGER | (_WITH_HEAD if heads else {})
     for statement, addition in additions.items():
         assert statement in program
         program = program.replace(statement, statement + addition, 1)
@@ -73,9 +77,7 @@ def _copy_with_byte_vocabulary(source: Path, target: Path, heads: bool) -> None:
     size = len(reader.fields["tokenizer.ggml.tokens"].data)
     writer = gguf.GGUFWriter(target, architecture)
     for name, field in reader.fields.items():
-        if name == f"{architecture}.context_length":
-            writer.add_context_length(_TRAINED_LENGTH)
-        elif not name.startswith(("GGUF.", "tokenizer.", "general.architecture")) and field.contents() != []:
+        if not name.startswith(("GGUF.", "tokenizer.", "general.architecture")) and field.contents() != []:
             value = field.contents()
             if heads and isinstance(value, list) and len(value) == layers - 1:  # the engine saves none for a head
                 value.append(0 if name.endswith("recurrent_layers") else max(value))

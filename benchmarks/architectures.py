@@ -19,11 +19,16 @@ from slotwise.server.loading.engine_options import HEAD_ARCHITECTURES
 
 SLOTWISE = str(Path(sys.executable).with_name("slotwise"))
 TOLERANCE = 0.01  # of the gap that a wrong prefix makes
+# On this model llama-server reads the logits of a pass's first token for its last, so it is right only token by token.
+_PEER_FLAGS = {"cogvlm-dense": ["-ub", "1"]}
 
 
 @contextlib.contextmanager
-def serving(*command: str) -> Iterator[httpx.Client]:
-    with Contestant([*command, *FLAGS]) as server, httpx.Client(base_url=server.url, timeout=120, verify=False) as http:
+def serving(program: str, *flags: str) -> Iterator[httpx.Client]:
+    with (
+        Contestant([program, *FLAGS, *flags]) as server,
+        httpx.Client(base_url=server.url, timeout=120, verify=False) as http,
+    ):
         yield http
 
 
@@ -38,7 +43,7 @@ def compare(peer: str, model: Path) -> list[str]:
     """A line for each choice of kernels."""
     with contextlib.ExitStack() as stack:
         try:
-            reference = stack.enter_context(serving(peer, "-m", str(model)))
+            reference = stack.enter_context(serving(peer, "-m", str(model), *_PEER_FLAGS.get(model.stem, ())))
             chat(reference)
         except (SystemExit, Missed, httpx.TransportError):
             return [f"{model.stem}: skipped, as llama-server does not chat with it"]

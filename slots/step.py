@@ -174,6 +174,7 @@ class Limits:
     can_shift: bool = True
     rollback: int = 0  # if it cannot rewind: how many drafted tokens a sequence can still take back
     seats: int = 0  # sequences in one step, if the engine has room for the states of only so many
+    logit_rows: int = 0  # all the rows of a step that may give logits, if the engine has room for only so many
 
     @property
     def drafts(self) -> bool:

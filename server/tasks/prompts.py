@@ -117,7 +117,8 @@ def _with_checkpoints(runtime: Runtime, prompt: Prompt, end: int, last_message: 
     start, end = max(0, prompt.preamble - 1), tokens.floor(end)  # the preamble's last token may merge with the next
     gap = min(len(tokens) // _GAP_SHARE, _LONGEST_GAP)
     questions = [end - distance for distance in (gap, gap // 4, 2 * gap) if distance >= _SHORTEST_GAP]
-    likely = [end, start, last_message, *questions, *reversed(range(step, len(tokens), step))]
+    edit = last_message if last_message > start else 0
+    likely = [end, start, edit, *questions, *reversed(range(step, len(tokens), step))]
     points = [tokens.floor(point) for point in likely if point >= _SHORTEST_CHECKPOINT]
     return replace(prompt, checkpoints=tuple(points[: runtime.settings.ctx_checkpoints]), history=range(start, end))
 

@@ -20,6 +20,7 @@ KINDS = {
     "sparse with a sliding window": "dots3note",
     "sparse blocks": "minimax-m3",
     "compressed": "deepseek4",
+    "no choice of output rows": "cogvlm",
 }
 
 
@@ -35,7 +36,10 @@ def serving(*flags):
 
 
 @pytest.mark.parametrize(
-    ("kind", "flags"), [*((kind, []) for kind in KINDS), ("sliding window", ["--swa-full"])], ids=str
+    ("kind", "flags"),
+    # The last two do without seats: by choice, and for lack of sequence ids.
+    [*((kind, []) for kind in KINDS), ("sliding window", ["--swa-full"]), ("hybrid", ["-np", 120, "-kvu"])],
+    ids=str,
 )
 def test_every_path_gives_the_cold_probabilities_and_a_wrong_prefix_does_not(models, tmp_path, kind, flags):
     start = partial(serving, "-m", models[KINDS[kind]], *flags)

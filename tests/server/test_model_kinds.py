@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from slotwise.server.errors import RequestError, StartupError
+from slotwise.slots.request import LogprobQuery, Request, Score
+from slotwise.slots.tokens import TokenCache
 from tests.server.in_process import TEXT, greedy, loaded, same
 from tests.tiny_models import HEADS, HIDDEN, WIDTH, dimensions, llama_tensors, write_model
 
@@ -129,3 +131,12 @@ def test_a_sliding_window_model_fills_its_pool_with_shared_prefixes(tmp_path):
         together = list(threads.map(lambda prompt: assistant.reply(prompt, greedy(2), raw=True), prompts))
         alone = [assistant.reply(prompt, greedy(2, cache_prompt=False), raw=True) for prompt in prompts]
     assert all(map(same, together, alone))
+
+
+def test_a_span_with_more_logits_than_the_engine_has_room_for_only_fails(tiny_model_path):
+    queries = [LogprobQuery(index, (0,)) for index in range(300)]
+    request = Request(TokenCache([1] * 300), Score(), queries, unsplit_from=0)
+    with loaded("-m", tiny_model_path) as assistant:
+        with pytest.raises(Exception, match="300 rows of logits"):
+            assistant.wait(assistant.runtime.scheduler.finish(request))
+        assert len(assistant.reply(TEXT, greedy()).samples) == 8

@@ -12,6 +12,7 @@ from slotwise.slots.llama.models.vocabulary import Vocabulary
 __all__ = ["Model", "ModelOptions"]
 
 _WITHOUT_CACHE = ("clef", "t5encoder")  # they read both ways without saying so in their metadata
+_WITHOUT_ROW_CHOICE = ("cogvlm",)  # the engine gives their first rows of logits, whichever rows are asked for
 _NUMA_MODES = {"distribute": 1, "isolate": 2, "numactl": 3}
 
 
@@ -57,6 +58,7 @@ class Model:
         self.weight_type: str = lib.llama_ftype_name(lib.llama_model_ftype(self.handle)).decode()
         self.recurrent = bool(lib.llama_model_is_recurrent(self.handle) or lib.llama_model_is_hybrid(self.handle))
         self.sliding_window: int = lib.llama_model_n_swa(self.handle)
+        self.needs_all_outputs = self.architecture in _WITHOUT_ROW_CHOICE
         self.has_head = options.head
         self.output_width: int = lib.llama_model_n_embd_out(self.handle)
         self.classes: int = lib.llama_model_n_cls_out(self.handle)

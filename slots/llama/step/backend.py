@@ -61,7 +61,7 @@ class LlamaBackend:
         self.pooling = pooling_of(self._context)
         self._memory = memory = EngineMemory(self._context)
         self._sequences = Seats(memory, limits.seats) if limits.seats else Sequences(memory, self.limits)
-        self._batch = Batch(max(self.limits.batch, self.limits.longest_span))
+        self._batch = Batch(max(self.limits.batch, self.limits.longest_span), model.needs_all_outputs)
         self.packed_bytes = packed_bytes(self._context)
         self.memory_use = context_use(self._context) if can_measure() else {}
         for place, use in context_use(self.head.context).items() if self.head and self.memory_use else ():
@@ -140,6 +140,10 @@ class LlamaBackend:
 
     def _decode(self, spans: list[Span]) -> list[int]:
         starts = self._batch.fill(spans)
+        if 0 < self.limits.logit_rows < self._batch.outputs:  # the engine would abort
+            raise StepError(
+                f"a step wants {self._batch.outputs} rows of logits, and the limit is {self.limits.logit_rows}"
+            )
         if spans[0].marks:
             self._check(decode_marked(self._context, spans[0]))
         else:

@@ -10,7 +10,8 @@ from slotwise.slots.step import Span
 
 
 class Batch:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, all_outputs: bool = False) -> None:
+        self._all_outputs = all_outputs
         self._tokens = np.zeros(capacity, np.int32)
         self._positions = np.zeros(capacity, np.int32)
         self._sequences = np.zeros(capacity, np.int32)
@@ -27,6 +28,10 @@ class Batch:
             seq_id=self._sequence_pointers.ctypes.data_as(ctypes.POINTER(int_pointer)),
             logits=self._outputs.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
         )
+
+    @property
+    def outputs(self) -> int:
+        return int(np.count_nonzero(self._outputs[: self.native.n_tokens]))
 
     def advance(self, tokens: list[int]) -> None:
         """Turn a batch of one row for each sequence into the next such batch."""
@@ -50,7 +55,7 @@ class Batch:
             self._positions[start:end] = self._counting[: end - start] + span.position
             self._sequences[start:end] = span.sequence
             self._outputs[drafted - 1 : end] = span.sampler is not None
-            if span.embed:
+            if span.embed or self._all_outputs:
                 self._outputs[start:end] = 1
             for query in span.queries:
                 self._outputs[start + query.index] = 1

@@ -33,6 +33,7 @@ _PACKING_LANES = 128  # embedding inputs are short, and a batch should be full
 # Where each sequence has a state of its own, which may take hundreds of megabytes.
 _STATEFUL_LANES = 4
 _STATEFUL_IDLE = 16
+_SEPARATE_IDLE = 5  # with a cache for each slot, every checkpoint is a full copy
 # Their memory cannot be one pool: a cache for each slot is what lets DeepSeek's be smaller, and MiniMax's be sparse.
 _SEPARATE_CACHES = ("deepseek4", "deepseek41", "minimax-m3")
 ROLLBACK = 3  # unless a flag gives the length of drafts
@@ -122,7 +123,8 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
     lanes = min(lanes, MAX_SEQUENCES - options.slots)
     batched = options.slots + lanes
     # An attention cache takes ids that no batch uses, at no cost in memory.
-    sequences = min(batched + _STATEFUL_IDLE, MAX_SEQUENCES) if stateful else MAX_SEQUENCES
+    idle = _SEPARATE_IDLE if separate else _STATEFUL_IDLE
+    sequences = min(batched + idle, MAX_SEQUENCES) if stateful else MAX_SEQUENCES
     # Seats need an id to park each sequence under. Without them the engine holds every sequence's state.
     seated = stateful and shim.library() is not None and options.slots + sequences <= MAX_SEQUENCES
 
@@ -138,7 +140,7 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
         params.n_seq_max = 1 << (params.n_seq_max - 1).bit_length()
         params.n_ubatch = _padded(params.n_ubatch)
     params.n_batch = max(options.batch, params.n_ubatch)
-    if not (whole or options.whole_outputs):
+    if not (whole or options.whole_outputs or model.needs_all_outputs):
         params.n_outputs_max = min(params.n_batch, max(params.n_seq_max, options.slots + _OUTPUTS))
     params.n_threads, params.n_threads_batch = options.threads, options.batch_threads
     params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
@@ -189,6 +191,7 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
         can_shift=can_shift,
         rollback=rollback,
         seats=options.slots if seated else 0,
+        logit_rows=params.n_outputs_max,
     )
 
 

@@ -29,7 +29,7 @@ class DraftModel:
             free_context(self._context)
             raise EngineError("a draft model must be able to roll its memory back, and this kind cannot")
         self._memory = lib.llama_get_memory(self._context)
-        self._batch = Batch(self._limits.batch)
+        self._batch = Batch(self._limits.batch, model.needs_all_outputs)
         self._caches = [TokenCache() for _ in range(options.slots)]
 
     def write(self, spans: Sequence[Span]) -> tuple[dict[int, list[int]], float]:
