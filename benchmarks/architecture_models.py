@@ -84,6 +84,9 @@ def _copy_with_byte_vocabulary(source: Path, target: Path, heads: bool) -> None:
             writer.add_key_value(name, value, field.types[0], field.types[-1])
     add_vocabulary(writer, [f"<unused{index}>" for index in range(size - vocabulary_size())])
     for tensor in reader.tensors:
+        # The generator writes optional scales too. In a head, they keep the file from loading without it.
+        if heads and tensor.name.startswith(f"blk.{layers - 1}.") and tensor.name.endswith("scale"):
+            continue
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -96,13 +96,14 @@ class Planner:
         slot.leader = self._find_leader(slot, running, cached)
         if slot.leader:
             return Status.FOLLOWING
-        spare = self.pool.room - (len(job.tokens) - cached) - sum(other.pending for other in running)
-        spare -= HEADROOM * sum(other.job.goal is not None for other in running)
+        room = self.pool.room - sum(other.pending for other in running)
+        room -= HEADROOM * sum(other.job.goal is not None for other in running)
+        spare = room - (len(job.tokens) - cached)
         if source:
             spare -= self.pool.ledger.count_unpinned(source.cells[:cached])
         if spare < 0:
             return Status.ASSIGNED
-        if self._wants_stored_prefix(slot, cached, spare):
+        if self._wants_stored_prefix(slot, cached, room):
             return Status.FETCHING
         slot.sequence.scope = job.scope
         if source:
@@ -148,13 +149,13 @@ class Planner:
         best.job.checkpoints.add(longest)
         return best, longest
 
-    def _wants_stored_prefix(self, slot: Slot, cached: int, spare: int) -> bool:
+    def _wants_stored_prefix(self, slot: Slot, cached: int, room: int) -> bool:
         job = slot.job
         if slot.looked_in_store or job.reusable - cached < SHORTEST:
             return False
         slot.looked_in_store = True
         entry, length = self.pool.store.find(job.tokens, job.scope, job.reusable)
-        if entry is None or len(entry.cache) > spare + len(job.tokens) - cached:
+        if entry is None or len(entry.cache) > room:
             return False
         worthwhile = max(SHORTEST, self._policy.fetch_share * len(job.tokens), len(entry.cache) / _COPIES_PER_COMPUTE)
         if length - cached < worthwhile:

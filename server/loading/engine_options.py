@@ -71,8 +71,9 @@ def loading_options(settings: Settings, path: Path) -> ModelOptions:
 
 def _uses_head(settings: Settings, path: Path) -> bool:
     types = settings.spec_types
-    by_default = settings.head_by_default and not (types or settings.draft_model or settings.draft_repo)
-    if "none" in types or settings.deterministic or not (by_default or "draft-mtp" in types):
+    wanted = "draft-mtp" in types if types else settings.head_by_default
+    replaced = (settings.draft_model or settings.draft_repo) and (not types or "draft-simple" in types)
+    if not wanted or replaced or "none" in types or settings.deterministic:
         return False
     architecture, heads = own_heads(path)
     return heads == 1 and architecture in HEAD_ARCHITECTURES
@@ -152,12 +153,12 @@ def context_options(settings: Settings, purpose: Purpose) -> ContextOptions:
         expert_cache=settings.moe_cache_mib << 20,
         expert_cpu_share=settings.moe_cache_cpu_share,
         full_sliding_cache=settings.swa_full,
-        rollback=_rollback(settings),
+        rollback=wanted_rollback(settings),
         whole_outputs=bool(purpose.decision_type),
     )
 
 
-def _rollback(settings: Settings) -> int:
+def wanted_rollback(settings: Settings) -> int:
     """Drafts multiply a recurrent model's memory, so it gets them only if a flag asks for them."""
     length = max(settings.spec_draft_n_max or 0, settings.ngram_draft or 0)
     asked = settings.spec_types or settings.draft_model or settings.draft_repo or length
@@ -166,7 +167,7 @@ def _rollback(settings: Settings) -> int:
 
 
 def draft_context_options(settings: Settings, options: ContextOptions) -> ContextOptions:
-    return replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
+    return replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v, rollback=0)
 
 
 def warn_of_unmet(settings: Settings, model: Model, options: ContextOptions) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
-from slotwise.server.loading.engine_options import draft_context_options, draft_model_options
+from slotwise.server.loading.engine_options import draft_context_options, draft_model_options, wanted_rollback
 from slotwise.server.loading.machine import free_memory
 from slotwise.server.models.fingerprint import content_digest, file_fingerprint
 from slotwise.server.models.locate import ModelSource, locate
@@ -38,7 +38,7 @@ def policy_of(settings: Settings, limits: Limits, has_draft_model: bool, has_hea
         log.warning("this model's cells cannot be shifted, so a context shift recomputes what it keeps")
     if settings.cache_reuse and not limits.can_shift:
         log.warning("--cache-reuse is off: this model's cells cannot be shifted")
-    if not limits.drafts and (set(settings.spec_types) - {"none"} or settings.spec_default or has_draft_model):
+    if not limits.drafts and wanted_rollback(settings):
         log.warning("drafts are off: this model's memory cannot roll back")
     if settings.slot_prompt_similarity >= 1:
         log.warning(
@@ -69,7 +69,9 @@ def _drafting(settings: Settings, has_draft_model: bool, has_head: bool) -> Draf
             log.warning("--spec-%s %d is below --spec-draft-n-min, so all such drafts are dropped", flag, length)
     if "draft-simple" in types and not has_draft_model:
         log.warning("--spec-type draft-simple has no draft model (-md): ngram-map-k4v runs in its place")
-    if "draft-mtp" in types and not has_head:
+    if "draft-mtp" in types and has_draft_model:
+        log.warning("--spec-type draft-mtp is off: the draft model takes the head's place")
+    elif "draft-mtp" in types and not has_head:
         log.warning("--spec-type draft-mtp finds no head that it can use in this file: ngram-map-k4v runs in its place")
     for lacking in sorted(types - {*_OWN_TYPES, "draft-mtp"}):
         log.warning("--spec-type %s is not available: ngram-map-k4v runs in its place", lacking)
@@ -89,8 +91,9 @@ def _drafting(settings: Settings, has_draft_model: bool, has_head: bool) -> Draf
 def load_draft_model(settings: Settings, target: Model, options: ContextOptions) -> DraftModel | None:
     if not wants_draft_model(settings):
         return None
-    if lacking := [kind for kind in settings.spec_types if kind.startswith("draft-") and kind not in _OWN_TYPES]:
-        log.warning("the draft model is not loaded, as it is for --spec-type %s", lacking[0])
+    kinds = [kind for kind in settings.spec_types if kind.startswith("draft-")]
+    if kinds and "draft-simple" not in kinds:
+        log.warning("the draft model is not loaded, as it is for --spec-type %s", kinds[0])
         return None
     source = ModelSource(
         settings.draft_model, settings.draft_repo, "", settings.hf_token, settings.offline, settings.weight_type, False

@@ -115,6 +115,8 @@ def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
     limits = runtime.limits
     log.info("%s: %d slots, a window of %d, a pool of %d", runtime.name, limits.slots, limits.window, limits.cells)
     _announce_devices(runtime)
+    if runtime.purpose.generates:
+        log.info("drafts: %s", ", ".join(runtime.scheduler.draft_types) or "none")
     if runtime.model.kernels.name == ENGINE:
         log.info("CPU kernels: engine, which are llama.cpp's own")
     else:

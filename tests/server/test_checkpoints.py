@@ -5,6 +5,7 @@ import random
 import pytest
 
 from slotwise.server.loading.fit.estimate import Estimator
+from slotwise.server.tasks.generate import Options
 from slotwise.slots.llama.step.sequences import EngineMemory
 from tests.e2e.test_memory_kinds import hybrid, recurrent, sliding_window
 from tests.server.in_process import greedy, loaded, same, settings_of
@@ -94,3 +95,24 @@ def test_a_full_sliding_cache_is_a_choice(tmp_path):
     with Estimator(path, settings_of()) as estimate:
         small, full = (estimate(settings_of("-dev", "none", *more)).uses["RAM"].cache for more in ([], ["--swa-full"]))
     assert small / full == (4096 + 768) / (2 * 4096)
+
+
+def test_a_stored_prefix_replaces_a_shorter_one_that_it_has_no_room_beside(model):
+    document = words(0, 3900)
+    with loaded("-m", model) as assistant:
+        for text in (document, document[:1000] + "z", document[:1500] + "y", document[:-30] + "y"):
+            usage = assistant.reply(said(text), greedy(1)).finished.usage
+    assert usage.cached_tokens > 3800
+
+
+@pytest.mark.parametrize("write", [sliding_window, hybrid])
+def test_a_draft_model_need_not_rewind(tmp_path, write):
+    """It is the main model itself, so its drafts are wrong only where the penalty changes the choice."""
+    path = write(tmp_path / "model.gguf")
+    options = Options(max_tokens=80, sampling={"temperature": 0, "ignore_eos": True, "frequency_penalty": 1})
+    with loaded("-m", path, "--spec-type", "none") as assistant:
+        plain = assistant.reply(words(0, 100), options)
+    with loaded("-m", path, "-md", path, "--spec-type", "draft-simple", "--spec-draft-n-max", 3) as assistant:
+        drafted = assistant.reply(words(0, 100), options)
+    usage = drafted.finished.usage
+    assert drafted.text == plain.text and 25 < usage.accepted_drafts < usage.drafted_tokens

@@ -145,6 +145,13 @@ def test_the_window_is_not_given_up_for_ram_that_holds_only_experts(vram, size):
     assert shrink(settings_of(), with_experts, {"GPU0": vram * MIB, "RAM": 8000 * MIB}).ctx_size == size
 
 
+def test_the_window_is_not_given_up_for_a_state_of_fixed_size():
+    def recurrent(settings):
+        return replace(gpu_estimate(settings), uses={"RAM": MemoryUse(9000 * MIB, MIB)})
+
+    assert shrink(settings_of(), recurrent, {"RAM": 8000 * MIB}).ctx_size == 0
+
+
 def test_margins_follow_the_order_of_the_devices():
     free = {"GPU0": 100 * MIB, "GPU1": 100 * MIB, "RAM": 100 * MIB}
     budgets = budgets_of(settings_of("-dev", "GPU1,GPU0", "-fitt", "10,20"), free)

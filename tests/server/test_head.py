@@ -96,3 +96,10 @@ def test_fit_gives_up_the_head_before_the_window(model, monkeypatch):
         assert (assistant.runtime.backend.head, assistant.runtime.limits.window) == (None, 4096)
     with loaded(*flags, "--spec-type", "draft-mtp") as assistant:
         assert assistant.runtime.backend.head and assistant.runtime.limits.window < 4096
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 5])
+def test_a_short_pass_shortens_the_drafts(model, size):
+    with loaded("-m", model, "-ub", size, "-np", 1, *FIXED) as assistant:
+        assert assistant.runtime.limits.rollback == max(0, size - 2)
+        assert len(assistant.reply(TEXT, greedy()).samples) == 8

@@ -48,3 +48,9 @@ def test_stored_prefixes_are_not_used_with_edited_weights(tmp_path, monkeypatch)
     data[-5000] ^= 1  # between the fingerprint's last two samples
     path.write_bytes(data)
     assert (file_fingerprint(path), reused()) == (fingerprint, 0)
+
+
+@pytest.mark.parametrize("line", ["--spec-default", "--spec-draft-n-max 4", "--spec-type ngram-mod"])
+def test_asking_for_drafts_that_the_model_cannot_take_back_gets_a_warning(caplog, line):
+    policy_of(settings_of(*line.split()), limits(rewinds=False), has_draft_model=False)
+    assert "drafts are off" in caplog.text

@@ -91,10 +91,13 @@ def shrink(settings: S, estimate: Callable[[Settings], Estimate], budgets: Mappi
 
 
 def _limiting(smallest: Estimate, wanted: Estimate, budgets: Mapping[str, int]) -> dict[str, int]:
-    """The budgets of the short places that a smaller window helps: it cures them, or they hold KV cells."""
+    """The budgets of the short places that a smaller window helps: it cures them, or they hold KV cells for it."""
     still_short = smallest.excess(budgets)
-    helped = (place for place in wanted.excess(budgets) if place not in still_short or wanted.uses[place].cache)
-    return {place: budgets[place] for place in helped}
+    return {
+        place: budgets[place]
+        for place in wanted.excess(budgets)
+        if place not in still_short or smallest.uses[place].cache < wanted.uses[place].cache
+    }
 
 
 def _largest(choices: range, fits: Callable[[int], bool]) -> int:

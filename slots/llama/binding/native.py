@@ -22,7 +22,7 @@ _GGML_WARNING, _GGML_ERROR, _GGML_CONTINUED = 3, 4, 5
 _errors: deque[str] = deque(maxlen=8)
 _warnings: deque[str] = deque(maxlen=32)
 # These follow from how slotwise sets up a context, and say nothing about the user's flags.
-_EXPECTED = re.compile("model default pooling_type|using full-size SWA cache|possible training context overflow")
+_EXPECTED = re.compile("model default pooling_type|full-size SWA cache|training context overflow|has unused tensor")
 
 # Winning the GIL back after a call can take far longer than a short call itself.
 _holding_gil = ctypes.PyDLL(lib._lib._name)

@@ -131,11 +131,11 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
     params = lib.llama_context_default_params()
     params.n_ctx = cells = cells if model.causal else max(cells, _padded(micro_batch))
     params.n_seq_max = options.slots if seated else sequences if model.recurrent else batched
-    params.n_rs_seq = (
-        min(options.rollback or ROLLBACK * drafts_with_head(model, options), micro_batch - 1) if seated else 0
-    )
-    # The engine aborts on a batch size below its number of sequences. Steps still keep to the user's.
-    params.n_ubatch = max(micro_batch, params.n_seq_max, min(window, _LONGEST_PASS) if whole else 0)
+    if seated:  # the engine aborts unless a pass is longer than a draft and the token before it
+        params.n_rs_seq = max(0, min(options.rollback or ROLLBACK * drafts_with_head(model, options), micro_batch - 2))
+    # The engine aborts on a batch size below its number of sequences, and warming up takes two tokens.
+    # Steps still keep to the size that the user chose.
+    params.n_ubatch = max(2, micro_batch, params.n_seq_max, min(window, _LONGEST_PASS) if whole else 0)
     if options.embeddings:  # with mean pooling, the engine aborts unless a pass divides evenly among the sequences
         params.n_seq_max = 1 << (params.n_seq_max - 1).bit_length()
         params.n_ubatch = _padded(params.n_ubatch)

@@ -10,11 +10,14 @@ from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.models.vocabulary import Vocabulary
 from slotwise.slots.llama.step.batch import Batch
 from slotwise.slots.llama.step.context import ContextOptions, create_context, free_context
+from slotwise.slots.llama.step.sequences import EngineMemory, remove_cells
 from slotwise.slots.request import LogprobQuery
-from slotwise.slots.step import Span
+from slotwise.slots.step import Span, State
 from slotwise.slots.tokens import TokenCache
 
+_STATE_ONLY = lib.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 _CATCH_UP = 128  # tokens in one step, so that a long prompt does not hold up the streams
+_REREAD = 18  # one that cannot rewind reads the accepted part of its last draft again, which counts as drafting
 _SIZE_SLACK = 128  # the sizes of one family pad their vocabularies differently
 
 
@@ -25,11 +28,13 @@ class DraftModel:
         self._end_tokens = target.end_tokens
         _check_vocabulary(model.vocabulary, target)
         self._context, self._limits = create_context(model, options)
-        if not (self._limits.rewinds and self._limits.caches):
+        if not self._limits.caches:
             free_context(self._context)
-            raise EngineError("a draft model must be able to roll its memory back, and this kind cannot")
-        self._memory = lib.llama_get_memory(self._context)
+            raise EngineError("a draft model must generate text, and this one is an encoder")
+        self._memory = EngineMemory(self._context)
+        self._checkpoints: dict[int, tuple[int, State]] = {}  # if it cannot rewind: a length, and the state there
         self._batch = Batch(self._limits.batch, model.needs_all_outputs)
+        self._in_step = 2 if self._limits.rewinds else _REREAD
         self._caches = [TokenCache() for _ in range(options.slots)]
 
     def write(self, spans: Sequence[Span]) -> tuple[dict[int, list[int]], float]:
@@ -37,11 +42,13 @@ class DraftModel:
         wanted = {span.sequence: span.model_draft for span in spans if span.model_draft}
         drafts: dict[int, list[int]] = {id: [] for id in wanted}
         feeds = {id: self._missing(id, TokenCache(ask.history), ask.count) for id, ask in wanted.items()}
-        started, written, timed = time.perf_counter(), 0, all(len(feed) <= 2 for feed in feeds.values())
+        started, written, timed = time.perf_counter(), 0, all(len(feed) <= self._in_step for feed in feeds.values())
         while feeds := {id: feed for id, feed in feeds.items() if feed}:
             tokens = self._step(feeds)
             feeds = {id: TokenCache([token]) for id, token in tokens.items() if token not in self._end_tokens}
             for id, feed in list(feeds.items()):
+                if not (drafts[id] or self._limits.rewinds):
+                    self._checkpoints[id] = len(self._caches[id]), self._memory.save(id, _STATE_ONLY)
                 drafts[id].append(feed.tokens[0])
                 written += 1
                 if len(drafts[id]) == wanted[id].count:
@@ -76,7 +83,10 @@ class DraftModel:
         return tokens
 
     def _truncate(self, id: int, length: int) -> None:
-        lib.llama_memory_seq_rm(self._memory, id, length, -1)
+        if length < len(self._caches[id]) and not self._limits.rewinds:
+            saved, state = self._checkpoints.pop(id, (0, b""))
+            length = saved if saved <= length and self._memory.load(id, state, _STATE_ONLY) else 0
+        remove_cells(self._memory.handle, id, length, -1)
         self._caches[id].remove(length, len(self._caches[id]))
 
     def close(self) -> None:
