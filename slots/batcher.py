@@ -73,8 +73,7 @@ class Batcher:
         for slot in sorted(running, key=self._turn):
             # A prompt that ends in this step would wait for its first token behind a full-size chunk of this one.
             delays = answers and not paced and slot.pending > budget
-            seated = not self.limits.seats or len(chosen) < self.limits.seats
-            fits = budget > 0 and seated and slot.job.adapters == self.adapters and not delays
+            fits = budget > 0 and len(chosen) < self.limits.spans and slot.job.adapters == self.adapters and not delays
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
             slot.passed_over = 0 if span else slot.passed_over + 1
             if span:

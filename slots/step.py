@@ -173,7 +173,8 @@ class Limits:
     rewinds: bool = True  # whether a sequence can be cut back to any prefix; a recurrent state cannot
     can_shift: bool = True
     rollback: int = 0  # if it cannot rewind: how many drafted tokens a sequence can still take back
-    seats: int = 0  # sequences in one step, if the engine has room for the states of only so many
+    seats: int = 0  # if not 0, the engine has room for the states of only so many sequences
+    spans: int = 256  # sequences in one step
     logit_rows: int = 0  # all the rows of a step that may give logits, if the engine has room for only so many
 
     @property

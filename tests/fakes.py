@@ -118,7 +118,7 @@ class FakeBackend:
             self._apply(operation, transferred)
             assert self.used <= self.limits.cells
         self.before_compute(plan)
-        assert len({span.sequence for span in plan.spans}) == len(plan.spans) <= (self.limits.seats or 256)
+        assert len({span.sequence for span in plan.spans}) == len(plan.spans) <= self.limits.spans
         rows = sum(len(span.content) + span.extra_cells - span.repeats for span in plan.spans if not span.content.media)
         assert rows <= self.limits.batch
         assert sum(len(span.queries) for span in plan.spans) <= self.limits.outputs

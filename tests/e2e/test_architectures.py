@@ -20,6 +20,8 @@ KINDS = {
     "sparse with a sliding window": "dots3note",
     "sparse blocks": "minimax-m3",
     "compressed": "deepseek4",
+    "sliding window in every layer": "moshi",
+    "one sequence a pass": "plamo2",
     "no choice of output rows": "cogvlm",
 }
 

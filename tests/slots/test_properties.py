@@ -116,7 +116,7 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
         rewinds=rewinds,
         can_shift=rewinds and rng.random() < 0.8,
         rollback=0 if rewinds else rng.choice([0, 2, 16]),
-        seats=0 if rewinds else rng.choice([0, 1, 3]),
+        spans=256 if rewinds else rng.choice([256, 1, 3]),
     )
     prompts = []
 

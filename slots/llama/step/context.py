@@ -1,9 +1,10 @@
 """Sizes and creates the engine's context."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from slotwise.slots.llama.binding import shim
+from slotwise.slots.llama.binding.memory import shared_caches
 from slotwise.slots.llama.binding.native import EngineError, exiting_on_abort, has_gpu, lib, take_error
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.step import Limits
@@ -36,6 +37,7 @@ _STATEFUL_IDLE = 16
 _SEPARATE_IDLE = 5  # with a cache for each slot, every checkpoint is a full copy
 # Their memory cannot be one pool: a cache for each slot is what lets DeepSeek's be smaller, and MiniMax's be sparse.
 _SEPARATE_CACHES = ("deepseek4", "deepseek41", "minimax-m3")
+_ONE_SEQUENCE_A_PASS = ("plamo2",)  # with more, the engine writes their states to the wrong place, or aborts
 ROLLBACK = 3  # unless a flag gives the length of drafts
 _HEAD_PASS = 128  # its compute buffer comes on top of the main one
 _OUTPUTS = 128  # logprob queries or drafted tokens in a step; the engine reserves a row of logits for each
@@ -168,6 +170,10 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
         raise EngineError(take_error())
 
     memory = lib.llama_get_memory(context)
+    if seated and not (model.recurrent or head_of) and shared_caches(memory) == [memory]:
+        free_context(context)  # every layer slides in one full-size cache, so there is no state to set apart
+        return create_context(model, replace(options, full_sliding_cache=True))
+    seats = options.slots if seated else 0
     caches = bool(memory) and lib.llama_get_causal_attn(context)
     rewinds = not (model.recurrent or model.sliding_window or seated)
     can_shift = caches and rewinds and bool(lib.llama_memory_can_shift(memory))
@@ -190,7 +196,8 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
         rewinds=rewinds,
         can_shift=can_shift,
         rollback=rollback,
-        seats=options.slots if seated else 0,
+        seats=seats,
+        spans=1 if model.architecture in _ONE_SEQUENCE_A_PASS else seats or MAX_SEQUENCES,
         logit_rows=params.n_outputs_max,
     )
 
