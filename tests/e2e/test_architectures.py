@@ -1,6 +1,7 @@
 """One generated model for each kind of memory that the engine has. benchmarks.architectures runs all of them."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -24,6 +25,8 @@ KINDS = {
     "one sequence a pass": "plamo2",
     "no choice of output rows": "cogvlm",
 }
+# The last two do without seats: by choice, and for lack of sequence ids.
+CASES = [*((kind,) for kind in KINDS), ("sliding window", "--swa-full"), ("hybrid", "-np", "120", "-kvu")]
 
 
 @pytest.fixture(scope="module")
@@ -37,16 +40,22 @@ def serving(*flags):
         yield server.http
 
 
-@pytest.mark.parametrize(
-    ("kind", "flags"),
-    # The last two do without seats: by choice, and for lack of sequence ids.
-    [*((kind, []) for kind in KINDS), ("sliding window", ["--swa-full"]), ("hybrid", ["-np", 120, "-kvu"])],
-    ids=str,
-)
-def test_every_path_gives_the_cold_probabilities_and_a_wrong_prefix_does_not(models, tmp_path, kind, flags):
-    start = partial(serving, "-m", models[KINDS[kind]], *flags)
-    with start("--deterministic", "--kernels", "engine") as reference:
-        found = dict(gaps(start, reference, tmp_path))
+@pytest.fixture(scope="module")
+def comparisons(models, tmp_path_factory):
+    """Two at a time, since each server has one thread."""
+
+    def compare(folder, kind, *flags):
+        start = partial(serving, "-m", models[KINDS[kind]], *flags)
+        with start("--deterministic", "--kernels", "engine") as reference:
+            return dict(gaps(start, reference, folder))
+
+    with ThreadPoolExecutor(2) as threads:
+        yield {case: threads.submit(compare, tmp_path_factory.mktemp("cache"), *case) for case in CASES}
+
+
+@pytest.mark.parametrize("case", CASES, ids=" ".join)
+def test_every_path_gives_the_cold_probabilities_and_a_wrong_prefix_does_not(comparisons, case):
+    found = comparisons[case].result()
     assert verdict(found).startswith("same"), found
     assert verdict(found | {"fork": found["wrong prefix"]}).startswith("DIFFERS (fork")
 
