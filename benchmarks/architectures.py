@@ -14,10 +14,9 @@ import httpx
 
 from benchmarks.architecture_cases import FLAGS, Missed, chat, gaps
 from benchmarks.architecture_models import generate
-from benchmarks.contestant import Contestant
+from benchmarks.contestant import SLOTWISE, Contestant
 from slotwise.server.loading.engine_options import HEAD_ARCHITECTURES
 
-SLOTWISE = str(Path(sys.executable).with_name("slotwise"))
 TOLERANCE = 0.01  # of the gap that a wrong prefix makes
 # On this model llama-server reads the logits of a pass's first token for its last, so it is right only token by token.
 _PEER_FLAGS = {"cogvlm-dense": ["-ub", "1"]}

@@ -2,9 +2,9 @@
 
 import argparse
 import subprocess
-import sys
 from pathlib import Path
 
+from benchmarks.contestant import SLOTWISE
 from slotwise.server.loading.machine import usable_cores
 from slotwise.server.models.locate import ModelSource, locate
 
@@ -17,7 +17,7 @@ def race_parser(
     parser.add_argument(
         "--peer", required=True, nargs="+" if peers else None, help="another server's command, with flags of its own"
     )
-    parser.add_argument("--ours", default=str(Path(sys.executable).with_name("slotwise")), help="likewise")
+    parser.add_argument("--ours", default=SLOTWISE, help="likewise")
     parser.add_argument("--model", default=model, help="a path or a repository")
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=rounds)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -16,6 +17,7 @@ import orjson
 import psutil
 
 Json = dict[str, Any]
+SLOTWISE = str(Path(sys.executable).with_name("slotwise"))
 
 
 @dataclass

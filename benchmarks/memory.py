@@ -15,7 +15,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from benchmarks.architectures import SLOTWISE
+from benchmarks.contestant import SLOTWISE
 from tests.tiny_models import start_model, vocabulary_size
 
 Shapes = dict[str, tuple[int, ...]]

@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from benchmarks.contestant import Contestant
+from benchmarks.contestant import SLOTWISE, Contestant
 from benchmarks.soak_requests import MIX, REFERENCES, WINDOW, Client, Reference, Refused, Wrong
 from tests.tiny_models import write_llama
 
@@ -124,7 +124,7 @@ def main() -> int:
         model = options.model or write_llama(Path(folder, "tiny.gguf"))
         flags = f"-c {POOL} -np {SLOTS} --kv-unified --context-shift -cram 32 --max-queue 48 --metrics".split()
         flags += ["--kv-unified-per-slot", str(WINDOW)]
-        command = [str(Path(sys.executable).with_name("slotwise")), "-m", str(model), *flags, *options.flags]
+        command = [SLOTWISE, "-m", str(model), *flags, *options.flags]
         with Contestant(command) as server:
             asyncio.run(soak(server, options, tally))
             check_pool(server, tally)

@@ -9,14 +9,12 @@ import argparse
 import asyncio
 import json
 import statistics
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from playwright.sync_api import expect
 
-from benchmarks.contestant import Contestant
+from benchmarks.contestant import SLOTWISE, Contestant
 from tests.ui.visitor import Visitor, chromium, forcing
 
 SECTION = """## Primes
@@ -85,7 +83,7 @@ def main() -> None:
     parser.add_argument("--threads", default="1")
     parser.add_argument("--rounds", type=int, default=8)
     arguments = parser.parse_args()
-    command = [str(Path(sys.executable).with_name("slotwise")), "-m", arguments.model, "-t", arguments.threads]
+    command = [SLOTWISE, "-m", arguments.model, "-t", arguments.threads]
     command += ["--spec-type", "none"]  # drafts would learn the text, and speed up the later rounds
     with Contestant(command) as server, chromium() as browser:
         user = Visitor(browser, server.url)

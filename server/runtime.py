@@ -58,7 +58,8 @@ class Runtime:
     def _load(self, settings: Settings, opened: contextlib.ExitStack) -> None:
         opened.callback(take_warnings)  # or a later load in this process would show them
         local = locate(model_source(settings))
-        self.settings = settings = fitted(settings, local.path, projector_path(settings, local))
+        projector = projector_path(settings, local)
+        self.settings = settings = fitted(settings, local.path, projector)
         self.name = settings.aliases[0] if settings.aliases else local.name
         try:
             self.model = Model(local.path, loading_options(settings, local.path))
@@ -76,7 +77,6 @@ class Runtime:
         except EngineError as error:
             raise StartupError(f"cannot load {local.path}: {error}") from None
         self.fingerprint = file_fingerprint(local.path)
-        projector = projector_path(settings, local)
         self.cell_fingerprint = cell_fingerprint(settings, options, self.fingerprint, projector)
         self.weights_digest = weights_digest(settings, local.path, projector)
         self.vocabulary = self.model.vocabulary

@@ -128,7 +128,7 @@ def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
 
 
 def _announce_devices(runtime: Runtime) -> None:
-    uses, asked, layers = runtime.backend.memory_use, runtime.settings.gpu_layers, runtime.model.layers + 1
+    uses, asked, layers = runtime.backend.memory_use(), runtime.settings.gpu_layers, runtime.model.layers + 1
     gpus = [f"{one.name} ({one.description})" for one in offload_devices() if one.name in uses]
     if gpus:
         log.info("%d of %d layers are on %s", layers if asked < 0 else min(asked, layers), layers, ", ".join(gpus))

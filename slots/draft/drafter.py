@@ -139,9 +139,10 @@ class Drafter:
             for sample in result.samples:
                 guesser.follow(sample.token)
         if span.model_draft:
-            read = TokenCache(span.model_draft.history)
-            read.tokens.extend(sample.token for sample in result.samples[: result.accepted])
-            self._catch_up.note_read(job, span.sequence, read)
+            if not self._settings.head:
+                read = TokenCache(span.model_draft.history)
+                read.tokens.extend(sample.token for sample in result.samples[: result.accepted])
+                self._catch_up.note_read(job, span.sequence, read)
             for index in range(min(result.drafted, result.accepted + 1)):
                 self._model_belief.record(index < result.accepted)
                 self._model_beliefs[job].record(index < result.accepted)

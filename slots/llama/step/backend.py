@@ -63,13 +63,21 @@ class LlamaBackend:
         self._sequences = Seats(memory, limits.seats) if limits.seats else Sequences(memory, self.limits)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span), model.needs_all_outputs)
         self.packed_bytes = packed_bytes(self._context)
-        self.memory_use = context_use(self._context) if can_measure() else {}
-        for place, use in context_use(self.head.context).items() if self.head and self.memory_use else ():
-            self.memory_use.setdefault(place, MemoryUse()).cache += use.cache
-            self.memory_use[place].compute += use.compute
         self._row_type = ctypes.c_float * model.vocabulary.size
         self._rows: dict[int, Floats] = {}  # views of the engine's logits, by address
         self._adapters: tuple[float, ...] = ()
+
+    def memory_use(self) -> dict[str, MemoryUse]:
+        """By place, with the head's share. Empty if it cannot be measured."""
+        if not can_measure():
+            return {}
+        uses = context_use(self._context)
+        if self.head:
+            for place, added in context_use(self.head.context).items():
+                use = uses.setdefault(place, MemoryUse())
+                use.cache += added.cache
+                use.compute += added.compute
+        return uses
 
     def run(self, plan: StepPlan) -> StepResult:
         self._model.kernels.select()

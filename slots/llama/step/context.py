@@ -124,8 +124,8 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
     lanes = _STATEFUL_LANES if stateful else _PACKING_LANES if options.embeddings else _LANES
     lanes = min(lanes, MAX_SEQUENCES - options.slots)
     batched = options.slots + lanes
-    # An attention cache takes ids that no batch uses, at no cost in memory.
     idle = _SEPARATE_IDLE if separate else _STATEFUL_IDLE
+    # An attention cache takes ids that no batch uses, at no cost in memory.
     sequences = min(batched + idle, MAX_SEQUENCES) if stateful else MAX_SEQUENCES
     # Seats need an id to park each sequence under. Without them the engine holds every sequence's state.
     seated = stateful and shim.library() is not None and options.slots + sequences <= MAX_SEQUENCES

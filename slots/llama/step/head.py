@@ -23,6 +23,7 @@ from slotwise.slots.step import Fork, Operation, Shift, Span, SpanResult, Trunca
 _MOST_UNREAD = 32  # while no drafts are wanted, tokens are read in batches, which is far cheaper
 _FLOATS = ctypes.POINTER(ctypes.c_float)
 _set_hidden = quick("llama_batch_ext_set_embd_state", ctypes.c_bool, ctypes.c_void_p, ctypes.c_int32, lib.llama_embd)
+_get_hidden = quick("llama_get_embeddings_nextn_ith", _FLOATS, ctypes.c_void_p, ctypes.c_int32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,7 @@ class Head:
         return _Row(row.sequence, row.position + 1, int(logits.argmax()), self._hidden(self.context, index))
 
     def _hidden(self, context: Any, row: int) -> Floats:
-        return np.ctypeslib.as_array(lib.llama_get_embeddings_nextn_ith(context, row), self._unknown.shape).copy()
+        return np.ctypeslib.as_array(_get_hidden(context, row), self._unknown.shape).copy()
 
     def _hidden_before(self, span: Span) -> Floats:
         end, hidden = self._ends.get(span.sequence, (-1, self._unknown))
