@@ -21,6 +21,7 @@ class Tool:
     name: str
     description: str = ""
     parameters: dict[str, Any] = field(default_factory=dict)  # a JSON schema
+    strict: bool = False  # refuse the schema if it cannot be enforced in full
 
 
 @dataclass(frozen=True, slots=True)

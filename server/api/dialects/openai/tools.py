@@ -14,6 +14,10 @@ class Function(Body):
     name: str = Field(min_length=1)
     description: str = ""
     parameters: Json = {"type": "object", "properties": {}}
+    strict: bool = False
+
+    def as_tool(self) -> Tool:
+        return Tool(self.name, self.description, self.parameters, self.strict)
 
 
 class ChatTool(Body):
@@ -33,7 +37,7 @@ class ToolChoice(Body):
 
 
 def toolbox(declared: list[ChatTool], choice: ToolMode | ToolChoice, parallel: bool) -> Toolbox:
-    tools = [Tool(tool.function.name, tool.function.description, tool.function.parameters) for tool in declared]
+    tools = [tool.function.as_tool() for tool in declared]
     if isinstance(choice, str):
         return Toolbox(tools, choice, parallel=parallel)
     if choice.function:
