@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,14 +10,17 @@ from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.prefill import prefill_all
-from slotwise.server.tasks.prompts import RawPrompt, raw_prompt, rendered_tokens, too_long
+from slotwise.server.tasks.prompts import RawPrompt, joined, raw_prompt, rendered_tokens, too_long
 from slotwise.slots.request import Embed, Floats, LogprobQuery, Request, Usage
 from slotwise.slots.tokens import MEDIA, TokenCache
+
+T = TypeVar("T")
 
 MOST_INPUTS = 16_384
 _MOST_NUMBERS = 1 << 26  # in one reply
 _QUEUED_AT_ONCE = 256  # the queue is first come, first served, so a large request must leave gaps in it
 _INT16_RANGE = 32760
+_ALWAYS_READ = 1 << 16  # characters of a text to be cut: some tokenisers drop any amount of white space
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +35,31 @@ class Embeddings:
     tokens: int
 
 
-def embedding_prompts(runtime: Runtime, inputs: Sequence[RawPrompt | Passage]) -> list[TokenCache]:
+@dataclass(frozen=True, slots=True)
+class Truncation:
+    """Asks that an input which is too long be cut, and not refused. Inputs with images are never cut."""
+
+    most: int | None = None  # tokens, with the model's own markers; the model's limit holds too
+    keep_end: bool = False
+
+    def limit(self, runtime: Runtime) -> int:
+        return min(self.most or longest_input(runtime), longest_input(runtime))
+
+    def cut(self, items: Sequence[T], count: int) -> Sequence[T]:
+        return items[max(0, len(items) - count) :] if self.keep_end else items[:count]
+
+    def text(self, runtime: Runtime, text: str) -> str:
+        """Enough of a text to fill the limit, so that the rest need not be tokenised."""
+        return str(self.cut(text, max(_ALWAYS_READ, self.limit(runtime) * runtime.vocabulary.longest_piece)))
+
+
+def embedding_prompts(
+    runtime: Runtime, inputs: Sequence[RawPrompt | Passage], truncation: Truncation | None = None
+) -> list[TokenCache]:
     prompts = []
     for index, item in enumerate(inputs):
         try:
-            prompts.append(checked(runtime, _tokens(runtime, item)))
+            prompts.append(checked(runtime, _tokens(runtime, item, truncation)))
         except RequestError as error:
             raise naming(f"input {index}", error) from None
     rows = sum(map(len, prompts)) if runtime.backend.pooling == "none" else len(prompts)
@@ -44,19 +68,36 @@ def embedding_prompts(runtime: Runtime, inputs: Sequence[RawPrompt | Passage]) -
     return prompts
 
 
-def _tokens(runtime: Runtime, item: RawPrompt | Passage) -> TokenCache:
+def _tokens(runtime: Runtime, item: RawPrompt | Passage, truncation: Truncation | None) -> TokenCache:
     if not isinstance(item, Passage):
-        return raw_prompt(runtime, item).tokens
+        return _truncated(runtime, item, truncation) if truncation else raw_prompt(runtime, item).tokens
     tokens = rendered_tokens(runtime, item.text, item.images)
     if runtime.vocabulary.adds_eos and runtime.vocabulary.eos >= 0:
         tokens.tokens.append(runtime.vocabulary.eos)
     return tokens
 
 
+def _truncated(runtime: Runtime, parts: RawPrompt, truncation: Truncation) -> TokenCache:
+    """The markers that open and close an input stay, since pooling often reads the model's output at one of them."""
+    parts = [truncation.text(runtime, part) if isinstance(part, str) else part for part in parts]
+    prompt = joined(runtime, parts, "prompt", add_special=True, parse_special=True)
+    tokens, vocabulary, limit = prompt.tokens, runtime.vocabulary, truncation.limit(runtime)
+    if len(tokens) <= limit or prompt.media:
+        return prompt
+    start, end = int(tokens[0] == vocabulary.bos), len(tokens) - (tokens[-1] in (vocabulary.eos, vocabulary.sep))
+    if (room := limit - start - (len(tokens) - end)) < 1:
+        raise RequestError(f"{limit} tokens leave no room for text beside the model's own markers")
+    return TokenCache([*tokens[:start], *truncation.cut(tokens[start:end], room), *tokens[end:]])
+
+
+def longest_input(runtime: Runtime) -> int:
+    limits = runtime.limits
+    return min(limits.window, limits.longest_span) if _needs_one_pass(runtime) else limits.window
+
+
 def checked(runtime: Runtime, prompt: TokenCache) -> TokenCache:
     """The scheduler would refuse these too, but could not say which input is at fault."""
-    limits = runtime.limits
-    longest = min(limits.window, limits.longest_span) if _needs_one_pass(runtime) else limits.window
+    longest = longest_input(runtime)
     if len(prompt) == 0:
         raise RequestError("it is empty")
     if len(prompt) > longest:

@@ -128,10 +128,10 @@ def plain_tokens(
 ) -> list[int]:
     if (size := sum(len(part) for part in parts if isinstance(part, str))) > MAX_TOKENIZED_CHARACTERS:
         raise RequestError(f"the text has {size:,} characters; the limit is {MAX_TOKENIZED_CHARACTERS:,}", 413)
-    return _joined(runtime, parts, "content", add_special, parse_special).tokens.tolist()
+    return joined(runtime, parts, "content", add_special, parse_special).tokens.tolist()
 
 
-def _joined(runtime: Runtime, parts: RawPrompt, field: str, add_special: bool, parse_special: bool) -> TokenCache:
+def joined(runtime: Runtime, parts: RawPrompt, field: str, add_special: bool, parse_special: bool) -> TokenCache:
     tokens = TokenCache()
     for index, part in enumerate(parts):
         if isinstance(part, str):
@@ -152,7 +152,7 @@ def detokenize(runtime: Runtime, tokens: Sequence[int]) -> str:
 def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:
     """Control-token text counts as control tokens here, and only leading text gets a BOS."""
     refuse_if_hopeless(runtime, sum(len(part) for part in parts if isinstance(part, str)))
-    tokens = _joined(runtime, parts, "prompt", add_special=True, parse_special=True)
+    tokens = joined(runtime, parts, "prompt", add_special=True, parse_special=True)
     if runtime.limits.rewinds:
         return Prompt(tokens)
     return _with_checkpoints(runtime, Prompt(tokens), len(tokens) - _UNSTABLE_TAIL)

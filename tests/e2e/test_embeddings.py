@@ -90,6 +90,22 @@ def test_an_input_may_fill_the_window_and_one_past_it_is_named(embedder):
     assert error["message"].startswith("input 1: ") and (error["n_prompt_tokens"], error["n_ctx"]) == (513, 512)
 
 
+def test_a_long_input_is_cut_between_its_markers_when_asked(embedder):
+    long = "cat " * 510 + "dog " * 510
+    start, end, short = vectors(embedder, ["cat " * 510, "dog " * 510, "cat " * 8])
+    for fields, expected in [
+        ({"truncate": True}, start),
+        ({"truncation": True, "truncation_direction": "Left"}, end),
+        ({"truncate": "START"}, end),
+        ({"truncate_prompt_tokens": -1}, start),
+        ({"truncate_prompt_tokens": 10}, short),
+    ]:
+        assert vectors(embedder, long, **fields)[0] == pytest.approx(expected, abs=1e-5)
+    assert embedder.post(ROUTE, input=["a", "cat " * 500_000], truncate=True)["usage"]["prompt_tokens"] == 515
+    assert embedder.refusal(ROUTE, input=long, truncate="NONE")["n_ctx"] == 512
+    assert "no room" in embedder.refusal(ROUTE, input=long, truncate_prompt_tokens=2)["message"]
+
+
 @pytest.mark.parametrize(
     ("body", "expected"),
     [

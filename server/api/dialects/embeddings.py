@@ -11,6 +11,7 @@ from fastapi import Response
 from pydantic import Field, StrictInt, field_validator
 
 from slotwise.server.api.common.images import load_images
+from slotwise.server.api.common.truncation import Truncating
 from slotwise.server.api.http.dialect import Dialect
 from slotwise.server.api.http.routing import Body, Context, Json, Loaded, new_router
 from slotwise.server.conversation import IMAGE_MARK
@@ -62,7 +63,7 @@ Input = str | list[StrictInt | str] | Compound
 Inputs = Annotated[list[Input], Field(min_length=1, max_length=MOST_INPUTS)]
 
 
-class EmbeddingRequest(Body):
+class EmbeddingRequest(Truncating):
     input: Inputs | None = Field(None, description="A text, a list of token ids, or a list of either")
     content: Inputs | None = Field(None, description="As `input`, but the reply has llama-server's own shape")
     model: str | None = None
@@ -111,7 +112,7 @@ async def compute(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple
         raise RequestError('"input" or "content" must be provided')
     if (body.dimensions or 0) > runtime.model.output_width:
         raise RequestError(f"dimensions: the model's vectors have only {runtime.model.output_width}")
-    prompts = await runtime.prepare(embedding_prompts, runtime, await _with_images(runtime, inputs))
+    prompts = await runtime.prepare(embedding_prompts, runtime, await _with_images(runtime, inputs), body.cutting())
     usages: list[Usage] = []
     return await read_vectors(runtime, prompts, owner, usages), usages
 
