@@ -16,6 +16,7 @@ from slotwise.server.tasks.options import Options
 from slotwise.server.tasks.output_log import OutputLog
 from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, checked_token, raw_prompt, too_long
 from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
+from slotwise.server.tasks.truncation import without_middle, without_oldest_turns
 from slotwise.server.templates.reply_plan import ReplyPlan
 from slotwise.slots import request as scheduled
 from slotwise.slots.llama.grammars.compiler import GrammarError
@@ -87,6 +88,8 @@ class Generation:
         self.options = options
         if len(prompts) * options.n > MAX_CHOICES:
             raise RequestError(f"{len(prompts) * options.n} choices were asked for; the limit is {MAX_CHOICES}")
+        if options.truncate and options.context_shift:
+            prompts = [without_middle(runtime, prompt, self._shift(prompt).keep, options) for prompt in prompts]
         for prompt in prompts:
             if len(prompt.tokens) == 0:
                 raise RequestError("the prompt is empty")
@@ -160,13 +163,14 @@ class Generation:
             sampling, vocabulary, tokens, runtime.limits.window, options.logprobs, options.post_sampling_probs, guide
         )
         limit = settings.n_predict if options.max_tokens is None else options.max_tokens
+        shifts = settings.context_shift if options.context_shift is None else options.context_shift
         goal = Generate(
             sampler,
             pieces=vocabulary.pieces if settings.special else self._pieces,
             end_tokens=vocabulary.end_tokens,
             max_tokens=None if limit < 0 else limit,
             stop=(tuple(options.stop) or settings.stop) + (runtime.template.stop_words if self._plan else ()),
-            shift=self._shift(prompt) if settings.context_shift else None,
+            shift=self._shift(prompt) if shifts else None,
             sampling=sampling,
             min_indent=options.n_indent,
             line_deadline=options.t_max_predict_ms / 1000 if options.t_max_predict_ms > 0 else None,
@@ -217,9 +221,15 @@ async def count_tokens(runtime: Runtime, conversation: Conversation) -> int:
 
 async def chat(runtime: Runtime, conversation: Conversation, options: Options) -> Generation:
     refuse_unless_generating(runtime)
-    return await runtime.prepare(
-        lambda: Generation(runtime, [chat_prompt(runtime, conversation)], options, conversation)
-    )
+    return await runtime.prepare(_chat_generation, runtime, conversation, options)
+
+
+def _chat_generation(runtime: Runtime, conversation: Conversation, options: Options) -> Generation:
+    if options.truncate:
+        conversation, prompt = without_oldest_turns(runtime, conversation, options)
+    else:
+        prompt = chat_prompt(runtime, conversation, bool(options.context_shift))
+    return Generation(runtime, [prompt], options, conversation)
 
 
 async def complete(runtime: Runtime, prompts: Sequence[RawPrompt], options: Options) -> Generation:

@@ -18,6 +18,8 @@ class Options:
     prompt_logprobs: bool = False
     post_sampling_probs: bool = False
     cache_prompt: bool | None = None
+    truncate: bool = False  # an overlong chat loses its oldest turns; with `context_shift`, any prompt its middle
+    context_shift: bool | None = None
     n_keep: int | None = None
     n_discard: int = 0
     n_indent: int = 0

@@ -81,7 +81,7 @@ def rendered_tokens(runtime: Runtime, text: str, images: Sequence[Image] = (), a
     return tokens
 
 
-def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
+def chat_prompt(runtime: Runtime, conversation: Conversation, shifts: bool = False) -> Prompt:
     template, limits = runtime.template, runtime.limits
     if len(conversation.messages) > MAX_MESSAGES:
         raise RequestError(f"there are {len(conversation.messages)} messages; the limit is {MAX_MESSAGES}")
@@ -89,7 +89,7 @@ def chat_prompt(runtime: Runtime, conversation: Conversation) -> Prompt:
     conversation = with_system_prompt(conversation, runtime.system_prompt)
     text = template.render(conversation)
     tokens = rendered_tokens(runtime, text, [image for message in conversation.messages for image in message.images])
-    if limits.rewinds and not runtime.settings.context_shift:
+    if limits.rewinds and not (shifts or runtime.settings.context_shift):
         return Prompt(tokens, text=text)
     opening = TokenCache(template.tokenizer.tokenize(template.preamble(conversation).partition(IMAGE_MARK)[0]))
     preamble = tokens.common_prefix(opening, len(opening))
