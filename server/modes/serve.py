@@ -19,6 +19,7 @@ from fastapi import FastAPI
 
 from slotwise.server.api.app import attach, create_app, load_runtime
 from slotwise.server.api.http.access import is_loopback
+from slotwise.server.api.http.connection import bounded_connection
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.fit.shrink import MIB
@@ -31,6 +32,8 @@ from slotwise.slots.llama.binding.kernels import ENGINE
 log = logging.getLogger("slotwise")
 
 _LAST_WRITES_SECONDS = 2
+_WINDING_UP_SECONDS = 5  # after --shutdown-timeout; the process then exits, whatever is running
+_SAVING_SECONDS = 60  # more, to write --cache-dir
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so that they close it first
 
 
@@ -64,6 +67,7 @@ def _configuration(app: FastAPI, settings: Settings) -> uvicorn.Config:
         raise StartupError("HTTPS needs both --ssl-key-file and --ssl-cert-file")
     config = uvicorn.Config(
         app,
+        http=bounded_connection(settings.timeout),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -89,7 +93,7 @@ async def _serve(server: _Server, app: FastAPI, settings: Settings, sockets: lis
     exposed = any(
         listener.family != socket.AF_UNIX and not is_loopback(listener.getsockname()[0]) for listener in sockets
     )
-    signalled = _first_signal()
+    signalled = _first_signal(settings)
     http = asyncio.create_task(server.serve(sockets))
     try:
         loading = _load(settings)
@@ -139,7 +143,7 @@ def _announce_devices(runtime: Runtime) -> None:
         log.info("%s: %.0f MiB of weights, %.0f MiB of cache, %.0f MiB for computing", place, *sizes)
 
 
-def _first_signal() -> asyncio.Future[None]:
+def _first_signal(settings: Settings) -> asyncio.Future[None]:
     loop = asyncio.get_running_loop()
     signalled: asyncio.Future[None] = loop.create_future()
 
@@ -147,10 +151,23 @@ def _first_signal() -> asyncio.Future[None]:
         if signalled.done():
             os._exit(128 + number)
         signalled.set_result(None)
+        _exit_after(settings.shutdown_timeout + _WINDING_UP_SECONDS + _SAVING_SECONDS * bool(settings.cache_dir))
 
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_signal, number)
     return signalled
+
+
+def _exit_after(seconds: int) -> None:
+    """A long step of the engine, or a library call on another thread, cannot be interrupted."""
+
+    def give_up() -> None:
+        log.warning("stopping: some work had not ended after %d seconds, and is abandoned", seconds)
+        os._exit(0)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 async def _let_requests_finish(app: FastAPI, seconds: int) -> None:

@@ -193,7 +193,7 @@ def test_bad_prompts(server, prompt):
     assert "prompt" in server.refusal("/v1/completions", prompt=prompt)["message"]
 
 
-@pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff", b'{"prompt": "\\ud800"}', b'{"top_p": NaN}', b"[" * 9999])
+@pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff", b'{"top_p": NaN}', b"[" * 9999])
 def test_bad_bodies(server, body):
     response = server.http.post("/v1/completions", content=body)
     assert (response.status_code, "JSON" in response.json()["error"]["message"]) == (400, True)

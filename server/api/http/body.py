@@ -1,7 +1,11 @@
 """Reads request bodies, within limits."""
 
 import asyncio
+import contextlib
+import re
 import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +15,8 @@ from starlette.types import Receive
 from slotwise.server.errors import RequestError
 
 MAX_BODY_BYTES = 64 << 20  # as sent, and again once unpacked
+MAX_OPEN_BODY_BYTES = 512 << 20  # of one API key's large bodies, until they are answered
+LARGE_BODY_BYTES = 1 << 20
 MAX_JSON_DEPTH = 128
 MAX_JSON_VALUES = 2_000_000  # parsing multiplies a body of tiny values many times over
 MAX_JSON_OBJECTS = 100_000  # each may be validated as a model, on the event loop
@@ -24,7 +30,35 @@ def _too_large(what: str) -> RequestError:
     return RequestError(f"the {what} is larger than the limit of {MAX_BODY_BYTES >> 20} MiB", 413)
 
 
-async def read_body(receive: Receive, headers: dict[bytes, bytes], patience: float) -> bytes:
+class BodyBudget:
+    """Bounds the memory that large bodies take together. Small ones always pass."""
+
+    def __init__(self) -> None:
+        self._held: Counter[str] = Counter()
+
+    @contextlib.contextmanager
+    def share(self, owner: str) -> Iterator[Callable[[int], None]]:
+        """Gives a function to call with one body's size, whenever that has grown."""
+        reserved = 0
+
+        def reserve(size: int) -> None:
+            nonlocal reserved
+            if size > max(reserved, LARGE_BODY_BYTES):
+                self._held[owner] += size - reserved
+                reserved = size
+                if self._held[owner] > MAX_OPEN_BODY_BYTES:
+                    message = f"large requests that are still open hold the limit of {MAX_OPEN_BODY_BYTES >> 20} MiB"
+                    raise RequestError(f"{message}; try again shortly", 429, "rate_limit_error")
+
+        try:
+            yield reserve
+        finally:
+            self._held[owner] -= reserved
+
+
+async def read_body(
+    receive: Receive, headers: dict[bytes, bytes], patience: float, reserve: Callable[[int], None] = lambda _: None
+) -> bytes:
     if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
         raise _too_large("body")
     body = bytearray()
@@ -39,11 +73,14 @@ async def read_body(receive: Receive, headers: dict[bytes, bytes], patience: flo
         body += message.get("body", b"")
         if len(body) > MAX_BODY_BYTES:
             raise _too_large("body")
+        reserve(len(body))
         if not message.get("more_body"):
             break
     encoding = headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
     if encoding == "zstd":
-        return await asyncio.to_thread(_unpack, bytes(body))
+        unpacked = await asyncio.to_thread(_unpack, bytes(body))
+        reserve(len(unpacked))
+        return unpacked
     if encoding != "identity":
         raise RequestError(f"Content-Encoding {encoding!r} is not supported; use zstd or none", 415)
     return bytes(body)
@@ -68,10 +105,26 @@ def _unpack(data: bytes) -> bytes:
 
 
 def parse_json(data: bytes) -> Any:
-    """Unlike the standard parser, this refuses NaN, lone surrogates and bodies built to exhaust it."""
+    """Unlike the standard parser, this refuses NaN and bodies built to exhaust it, and gives no lone surrogate."""
     if data.count(b"[") + data.count(b"{") > MAX_JSON_DEPTH or data.count(b",") > MAX_JSON_VALUES:
         _check_structure(data)
-    return orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return orjson.loads(_without_half_characters(data))
+
+
+_SURROGATES = re.compile(rb"\\u[dD](?:[89abAB]..\\u[dD][c-fC-F]..|(?P<half>[89a-fA-F][0-9a-fA-F]{2}))")
+
+
+def _without_half_characters(data: bytes) -> bytearray:
+    """JavaScript cuts strings between the halves of an emoji. Each lone half becomes U+FFFD."""
+    mended = bytearray(data)
+    for match in _SURROGATES.finditer(data.replace(b"\\\\", b"  ")):  # an escaped backslash begins no escape
+        if match["half"]:
+            mended[match.start() : match.end()] = rb"\ufffd"
+    return mended
 
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))

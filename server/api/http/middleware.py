@@ -11,12 +11,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slotwise.server.api.http.access import Keys, Origins
-from slotwise.server.api.http.body import ClientLeft, read_body
+from slotwise.server.api.http.body import BodyBudget, ClientLeft, read_body
 from slotwise.server.api.http.context import KEY, RequestContext
 from slotwise.server.api.http.dialect import Dialect
 from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.routing import new_id
 from slotwise.server.errors import RequestError
+from slotwise.slots.client import Client, serving
 from slotwise.slots.request import Usage
 
 log = logging.getLogger("slotwise")
@@ -30,6 +31,12 @@ def _free_locals(exception: BaseException | None) -> None:
     while exception:
         traceback.clear_frames(exception.__traceback__)
         exception = exception.__context__
+
+
+async def _departure(receive: Receive) -> Message:
+    while (message := await receive())["type"] != "http.disconnect":
+        pass
+    return message
 
 
 class _Reply:
@@ -65,6 +72,7 @@ class RequestMiddleware:
         self._settings = state.settings
         self._keys: Keys = state.keys
         self._origins = Origins(state.settings)
+        self._bodies = BodyBudget()
         self._api_roots = {path.split("/")[1] for path in api_paths}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -109,17 +117,20 @@ class RequestMiddleware:
             return await Response(headers=self._origins.preflight_headers(headers))(scope, receive, reply)
         is_page = scope["method"] in ("GET", "HEAD") and path.split("/")[1] not in self._api_roots
         self._origins.check(headers, (scope.get("server") or [""])[0], is_page)
-        if not is_page and path not in _PUBLIC:
-            context.owner = self._keys.owner(headers)
-        body = await read_body(receive, headers, self._settings.timeout)
+        if is_page or path in _PUBLIC:  # anyone may ask, so no body is kept
+            return await self._run_while_connected(scope, b"", receive, reply)
+        context.owner = self._keys.owner(headers)
         # Bodies are JSON whatever they are labelled, since `curl -d` calls everything a form.
         if not headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
             scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
-        await self._run_while_connected(scope, body, receive, reply)
+        with self._bodies.share(context.owner) as reserve:
+            body = await read_body(receive, headers, self._settings.timeout, reserve)
+            with serving(Client(context.owner, len(body))):
+                await self._run_while_connected(scope, body, receive, reply)
 
     async def _run_while_connected(self, scope: Scope, body: bytes, receive: Receive, reply: _Reply) -> None:
         unread: list[Message] = [{"type": "http.request", "body": body}]
-        departure = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
+        departure = asyncio.ensure_future(_departure(receive))
 
         async def replay() -> Message:
             return unread.pop() if unread else await asyncio.shield(departure)

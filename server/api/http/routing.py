@@ -1,5 +1,6 @@
 """What a route is written with: JSON in and out, and the values that FastAPI hands to it."""
 
+import asyncio
 import secrets
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
 
-from slotwise.server.api.http.body import parse_json
+from slotwise.server.api.http.body import LARGE_BODY_BYTES, parse_json
 from slotwise.server.api.http.context import RequestContext, context_of
 from slotwise.server.api.http.errors import ErrorReply
 from slotwise.server.errors import RequestError
@@ -48,7 +49,8 @@ class Body(BaseModel):
 
 class _StrictJsonRequest(Request):
     async def json(self) -> Any:
-        return parse_json(await self.body())
+        data = await self.body()
+        return await asyncio.to_thread(parse_json, data) if len(data) > LARGE_BODY_BYTES else parse_json(data)
 
 
 class _StrictJsonRoute(APIRoute):

@@ -1,0 +1,32 @@
+"""Who the running task works for. Threads and slots are shared out by that."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(slots=True, eq=False)
+class Client:
+    """One request as its sender sees it, however many submissions it takes."""
+
+    owner: str = ""  # stands for the API key
+    size: int = 0  # bytes of input, as a guess at the work of preparing it
+    admitted: bool = False  # the queue has taken a part of it, and so will take the rest
+
+
+_current: ContextVar[Client | None] = ContextVar("client", default=None)
+
+
+def current_client() -> Client:
+    """Outside `serving`, each call gives a new one."""
+    return _current.get() or Client()
+
+
+@contextlib.contextmanager
+def serving(client: Client) -> Iterator[None]:
+    token = _current.set(client)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,131 @@
+"""Child processes for library calls that cannot be interrupted, and whose cost a client controls.
+
+A call is a module-level function and its arguments, all of which must pickle. A child imports only that module.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from slotwise.slots.abandonment import stop_if_abandoned
+
+T = TypeVar("T")
+
+MEMORY_BYTES = 512 << 20
+_POLL_SECONDS = 0.05
+_PROMPT_SECONDS = 0.5  # a call that takes longer gives way to the engine's threads
+
+
+class TooCostly(Exception):
+    """A call ran out of time or memory, and its process is gone."""
+
+
+class Child:
+    """One process, which keeps its modules' state between calls. It ends when this object does, or the server."""
+
+    def __init__(self, memory: int = MEMORY_BYTES) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps the working directory off the import path, and a group of its own keeps Ctrl-C away.
+            command = [sys.executable, "-P", "-m", __name__, str(memory)]
+            quiet = subprocess.DEVNULL
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, process_group=0
+            )
+        self._connection = Connection(ours.detach())
+        self.close = weakref.finalize(self, _end, self._process, self._connection)
+        self.strained = False  # a call was slow: it may have left memory behind, and the priority is low for good
+        self._called = False
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, function: Callable[..., T], *arguments: Any, seconds: float) -> T:
+        """Blocks, and raises what the function raises. `seconds` is processor time, which load does not change."""
+        started = time.monotonic()
+        try:
+            self._connection.send((function, arguments, seconds))
+            while not self._connection.poll(_POLL_SECONDS):
+                stop_if_abandoned()
+                if time.monotonic() - started > _PROMPT_SECONDS * (1 if self._called else 4):
+                    self.strained = True
+                    os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
+            result, error = self._connection.recv()
+        except (EOFError, OSError):
+            self.close()
+            lacked = f"{seconds:g} seconds" if self._process.returncode == -signal.SIGPROF else "its share of memory"
+            raise TooCostly(f"it takes more than {lacked}") from None
+        except BaseException:
+            self.close()
+            raise
+        self._called = True
+        if error:
+            raise error
+        value: T = result
+        return value
+
+
+def _end(process: "subprocess.Popen[bytes]", connection: Connection) -> None:
+    process.kill()
+    process.wait()
+    connection.close()
+
+
+class Worker:
+    """Runs each call in a child that is running no other, and keeps one child for the next call.
+
+    Call it on a thread, through `run_abandonable` or `Runtime.prepare`: the child is then killed if its client goes.
+    """
+
+    def __init__(self, memory: int = MEMORY_BYTES) -> None:
+        self._memory = memory
+        self._idle: list[Child] = []
+
+    def call(self, function: Callable[..., T], *arguments: Any, seconds: float) -> T:
+        """Raises TooCostly past `seconds` of processor time, or past the memory cap."""
+        child = self._take()
+        try:
+            return child.call(function, *arguments, seconds=seconds)
+        finally:
+            if child.alive and not child.strained and not self._idle:
+                self._idle.append(child)
+            else:
+                child.close()
+
+    def _take(self) -> Child:
+        with contextlib.suppress(IndexError):
+            if (child := self._idle.pop()).alive:
+                return child
+        return Child(self._memory)
+
+
+def _serve(memory: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # the inherited cap is lower still
+        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+    connection = Connection(0)
+    while True:
+        function, arguments, seconds = connection.recv()
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # its signal ends the process, even inside native code
+        try:
+            reply = (function(*arguments), None)
+        except MemoryError:
+            return
+        except Exception as error:
+            reply = (None, error)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))
