@@ -39,7 +39,6 @@ _UNSUPPORTED: Json = {
     "grammar_triggers": [],
     "preserved_tokens": [],
     "reasoning_control": False,
-    "web_search_options": None,
     "tools": [],
     "functions": [],
     "best_of": 1,
@@ -89,6 +88,7 @@ class GenerationBody(_SamplerFields):
     n_discard: int = Field(0, ge=0, le=INT32_MAX)
     timings_per_token: bool = False
     return_progress: bool = False
+    sse_ping_interval: int | None = Field(None, ge=-1, le=INT32_MAX, description="Seconds; -1 is never")
     n_indent: int = Field(0, ge=0)
     t_max_predict_ms: int = Field(-1, ge=-1, le=INT32_MAX)
     lora: list[AdapterScale] | None = None
