@@ -53,6 +53,18 @@ class Truncation:
         return str(self.cut(text, max(_ALWAYS_READ, self.limit(runtime) * runtime.vocabulary.longest_piece)))
 
 
+def refuse_unless_embedding(runtime: Runtime, pooled: bool = False) -> None:
+    """`pooled` is for a reply that has room for only one vector an input."""
+    if not runtime.purpose.embeds:
+        message = "This server does not support embeddings. Start it with `--embeddings`"
+        raise RequestError(message, 501, "not_supported_error")
+    if runtime.backend.pooling == "rank":
+        message = "This server gives scores, not embeddings: use /v1/rerank, or start it with another --pooling"
+        raise RequestError(message, 501, "not_supported_error")
+    if pooled and runtime.backend.pooling == "none":
+        raise RequestError("pooling is 'none', which gives a vector for each token: use /embeddings, or set --pooling")
+
+
 def embedding_prompts(
     runtime: Runtime, inputs: Sequence[RawPrompt | Passage], truncation: Truncation | None = None
 ) -> list[TokenCache]:

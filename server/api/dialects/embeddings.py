@@ -17,7 +17,14 @@ from slotwise.server.api.http.routing import Body, Context, Json, Loaded, new_ro
 from slotwise.server.conversation import IMAGE_MARK
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.embed import MOST_INPUTS, Passage, embedding_prompts, normalized, read_vectors
+from slotwise.server.tasks.embed import (
+    MOST_INPUTS,
+    Passage,
+    embedding_prompts,
+    normalized,
+    read_vectors,
+    refuse_unless_embedding,
+)
 from slotwise.server.tasks.prompts import RawPrompt
 from slotwise.slots.request import Floats, Usage
 
@@ -80,9 +87,7 @@ class EmbeddingRequest(Truncating):
 
 @router.post("/v1/embeddings")
 async def openai_embeddings(body: EmbeddingRequest, runtime: Loaded, context: Context) -> Response:
-    _require_embeddings(runtime)
-    if runtime.backend.pooling == "none":
-        raise RequestError("pooling is 'none', which gives a vector for each token: use /embeddings, or set --pooling")
+    refuse_unless_embedding(runtime, pooled=True)
     vectors, context.usages = await compute(body, runtime, context.owner)
     tokens = sum(usage.prompt_tokens for usage in context.usages)
     if body.input is None:
@@ -97,17 +102,8 @@ async def native_embeddings(body: EmbeddingRequest, runtime: Loaded, context: Co
     return await runtime.prepare(_native_reply, body, runtime, vectors)
 
 
-def _require_embeddings(runtime: Runtime) -> None:
-    if not runtime.purpose.embeds:
-        message = "This server does not support embeddings. Start it with `--embeddings`"
-        raise RequestError(message, 501, "not_supported_error")
-    if runtime.backend.pooling == "rank":
-        message = "This server gives scores, not embeddings: use /v1/rerank, or start it with another --pooling"
-        raise RequestError(message, 501, "not_supported_error")
-
-
 async def compute(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple[list[Floats], list[Usage]]:
-    _require_embeddings(runtime)
+    refuse_unless_embedding(runtime)
     if not (inputs := body.input or body.content):
         raise RequestError('"input" or "content" must be provided')
     if (body.dimensions or 0) > runtime.model.output_width:
