@@ -91,6 +91,7 @@ ALIASES = {
     "slots.llama.vocabulary": "slots.llama.models.vocabulary",
     "slots.stream": "slots.submission",
     "slots.totals": "slots.stats",
+    "server.api.dialects.native.completion:sampler_settings": "server.api.common.summary:sampler_settings",
     "server.api.http.middleware:Exchange": "server.api.http.middleware:RequestMiddleware",
     "server.api.http.routing:EventStream": "server.api.http.streaming:EventStream",
     "server.api.http.routing:data_frame": "server.api.http.dialect:data_frame",
