@@ -10,7 +10,7 @@ from slotwise.server.api.http.routing import Json
 from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reasoning
 from slotwise.server.tasks.generate import Generation
 from slotwise.server.tasks.replies import Delta
-from slotwise.slots.request import Finished, Prefilled, Usage
+from slotwise.slots.request import Finished, Prefilled, Progress, Usage
 
 
 @dataclass(slots=True)
@@ -31,6 +31,8 @@ class Block:
 class Writer(Protocol):
     """Turns what happens to a reply into a dialect's events. Each event has a `type`."""
 
+    def queued(self) -> Iterator[Json]: ...
+    def progress(self, progress: Progress) -> Iterator[Json]: ...
     def begin(self, usage: Usage) -> Iterator[Json]: ...
     def open(self, block: Block) -> Iterator[Json]: ...
     def grow(self, block: Block, text: str) -> Iterator[Json]: ...
@@ -40,11 +42,14 @@ class Writer(Protocol):
 
 async def written_events(generation: Generation, writer: Writer) -> AsyncGenerator[list[Json], None]:
     blocks: list[Block] = []
+    opening = writer.queued()  # used up by the first batch, which comes as soon as the request is in the queue
     async with aclosing(generation.events()) as batches:
         async for events in batches:
-            written: list[Json] = []
+            written = list(opening)
             for event in events:
-                if isinstance(event, Prefilled):
+                if isinstance(event, Progress):
+                    written += writer.progress(event)
+                elif isinstance(event, Prefilled):
                     written += writer.begin(event.usage)
                 elif isinstance(event, Delta):
                     for part in event.parts:

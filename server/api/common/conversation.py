@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
+from slotwise.server.api.common.documents import unreadable
 from slotwise.server.api.common.images import load_images
 from slotwise.server.api.common.options import GenerationBody, TokenLimit
 from slotwise.server.api.http.routing import Json
@@ -55,9 +56,10 @@ class Toolbox:
 
 
 def only_tools(tools: Sequence[Tool], allowed: Sequence[str]) -> list[Tool]:
-    if unknown := set(allowed) - {tool.name for tool in tools}:
+    names = set(allowed)
+    if unknown := names - {tool.name for tool in tools}:
         raise RequestError(f"tool_choice: {min(unknown)!r} is not among the tools")
-    return [tool for tool in tools if tool.name in allowed]
+    return [tool for tool in tools if tool.name in names]
 
 
 class ConversationBody(GenerationBody):
@@ -124,7 +126,13 @@ def is_open_ended(turn: Turn) -> bool:
     return turn.role == "assistant" and not turn.calls
 
 
+def _without_images(turn: Turn) -> Turn:
+    return replace(turn, parts=[unreadable("an image") if isinstance(part, ImageUrl) else part for part in turn.parts])
+
+
 async def load_messages(runtime: Runtime, turns: Sequence[Turn]) -> list[Message]:
+    if runtime.projector is None:
+        turns = [_without_images(turn) if turn.role == "tool" else turn for turn in turns]
     urls = [[part.url for part in turn.parts if isinstance(part, ImageUrl)] for turn in turns]
     images = iter(await load_images(runtime, [url for some in urls for url in some]) if any(urls) else ())
     messages = []

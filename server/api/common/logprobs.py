@@ -1,7 +1,7 @@
 """Token probabilities in llama-server's form, which is also OpenAI's form for chat."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from slotwise.server.api.http.routing import Json
 from slotwise.server.tasks.generate import Generation
@@ -9,7 +9,11 @@ from slotwise.slots.request import SampledToken
 
 
 def token_entries(generation: Generation, samples: Iterable[SampledToken]) -> list[Json]:
-    """The first token of an echoed prompt has no probability, and gets null."""
+    return list(lazy_entries(generation, samples))
+
+
+def lazy_entries(generation: Generation, samples: Iterable[SampledToken]) -> Iterator[Json]:
+    """Each may hold a thousand alternatives. The first token of an echoed prompt has no probability, and gets null."""
     pieces = generation.runtime.vocabulary.pieces
     as_probability = generation.options.post_sampling_probs
     name = "prob" if as_probability else "logprob"
@@ -19,8 +23,8 @@ def token_entries(generation: Generation, samples: Iterable[SampledToken]) -> li
         piece = pieces[token]
         return {"id": token, "token": piece.decode(errors="ignore"), "bytes": list(piece), name: value}
 
-    return [
+    return (
         entry(sample.token, sample.logprobs.values[0] if sample.logprobs else None)
         | {f"top_{name}s": [entry(*ranked) for ranked in sample.logprobs.top] if sample.logprobs else []}
         for sample in samples
-    ]
+    )

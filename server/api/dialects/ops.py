@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+import psutil
 from fastapi import Request, Response
 
 from slotwise.server.api.http.dialect import Dialect
@@ -94,4 +95,5 @@ async def metrics(request: Request) -> Response:
     if not request.app.state.settings.metrics:
         raise RequestError("metrics are off: start the server with --metrics", 501, "not_supported_error")
     text = request.app.state.metrics.render()
-    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+    started = {"process-start-time-unix": str(int(psutil.Process().create_time()))}
+    return Response(text, headers=started, media_type="text/plain; version=0.0.4; charset=utf-8")

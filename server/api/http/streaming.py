@@ -48,12 +48,20 @@ class EventStream(Response):
     """Sends the ready-made frames of the request's generation. With X-Conversation-Id, it outlives the connection."""
 
     def __init__(
-        self, frames: AsyncGenerator[bytes, None], error_frame: Callable[[RequestError], bytes] | None = None
+        self,
+        frames: AsyncGenerator[bytes, None],
+        error_frame: Callable[[RequestError], bytes] | None = None,
+        ping_interval: int | None = None,
+        ping_frame: Callable[[], bytes] | None = None,
     ) -> None:
+        """A long frame may come in several pieces, of which only the last ends with a line break."""
         super().__init__()
         self._frames = frames
         self._error_frame = error_frame
+        self._ping_interval = ping_interval
+        self._ping_frame = ping_frame
         self._started = False
+        self._between_frames = True
         self._last_written = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +69,8 @@ class EventStream(Response):
         generations: Generations = state.generations
         assert context.generation
         body = _Body(send, context.dialect.framing.media_type)
-        produce = partial(self._produce, context.dialect, state.settings.sse_ping_interval)
+        interval = state.settings.sse_ping_interval if self._ping_interval is None else self._ping_interval
+        produce = partial(self._produce, context.dialect, interval)
         if name := _conversation_id(scope):
             generations.run_detached(context.generation, name, produce)
             await body.copy(context.generation.output, 0, self._error_frame or context.dialect.error_frame)
@@ -84,15 +93,17 @@ class EventStream(Response):
             pinging.cancel()
 
     async def _write(self, write: Write, data: bytes) -> None:
-        self._started, self._last_written = True, time.monotonic()
+        self._started, self._between_frames = True, False
         await write(data)
+        self._between_frames, self._last_written = data.endswith(b"\n"), time.monotonic()
 
     async def _ping(self, write: Write, ping: bytes, interval: int) -> None:
         """Keeps proxies from closing a stream that waits in the queue, or for a long prompt."""
         while interval > 0:
-            await asyncio.sleep(self._last_written + interval - time.monotonic())
-            if time.monotonic() - self._last_written >= interval:
-                await self._write(write, ping)
+            await asyncio.sleep(self._last_written + interval - time.monotonic() if self._between_frames else interval)
+            if self._between_frames and time.monotonic() - self._last_written >= interval:
+                self._started, self._last_written = True, time.monotonic()
+                await write(self._ping_frame() if self._ping_frame else ping)
 
 
 class Replay(Response):

@@ -7,13 +7,13 @@ import orjson
 from fastapi import Response
 
 from slotwise.server.api.common.blocks import Block, named_frames, write_whole
-from slotwise.server.api.common.options import timings
+from slotwise.server.api.common.options import prompt_progress, timings
 from slotwise.server.api.dialects.anthropic.request import MessagesBody
 from slotwise.server.api.http.routing import Context, Json, Loaded, json_reply, new_router
 from slotwise.server.api.http.streaming import EventStream
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks import generate
-from slotwise.slots.request import Finished, Usage
+from slotwise.slots.request import Finished, Progress, Usage
 
 router = new_router("Anthropic")
 
@@ -50,6 +50,13 @@ class _Writer:
             "stop_reason": None,
             "stop_sequence": None,
         }
+
+    def queued(self) -> Iterator[Json]:
+        """`message_start` has to wait for the count of cached tokens."""
+        return iter(())
+
+    def progress(self, progress: Progress) -> Iterator[Json]:
+        yield {"type": "ping", "prompt_progress": prompt_progress(progress), "timings": timings(progress.usage)}
 
     def begin(self, usage: Usage) -> Iterator[Json]:
         yield {"type": "message_start", "message": self.message | {"usage": _usage(usage) | {"output_tokens": 0}}}
@@ -117,7 +124,7 @@ async def messages(body: MessagesBody, runtime: Loaded, context: Context) -> Res
     )
     writer = _Writer(generation)
     if body.stream:
-        return EventStream(named_frames(generation, writer))
+        return EventStream(named_frames(generation, writer), ping_interval=body.sse_ping_interval)
     await write_whole(generation, writer)
     return json_reply(writer.message)
 

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from slotwise.server.api.common.conversation import ImageUrl, OneReplyBody, Toolbox, ToolMode, Turn
+from slotwise.server.api.common.documents import document_text, unreadable
 from slotwise.server.api.common.options import MAX_STOPS, ResponseFormat, StopString
 from slotwise.server.api.http.routing import Body, Json
 from slotwise.server.conversation import Conversation, Tool, ToolCall
@@ -22,8 +23,10 @@ _MODES: dict[str, ToolMode] = {"auto": "auto", "none": "none", "any": "required"
 
 class Source(Body):
     type: str
+    media_type: str = ""
     data: str = ""
     url: str = ""
+    content: "str | list[ContentBlock]" = ""
 
 
 class ContentBlock(Body):
@@ -36,62 +39,95 @@ class ContentBlock(Body):
     input: Json = {}
     tool_use_id: str = ""
     tool_name: str = ""
-    content: "str | list[ContentBlock]" = ""
+    content: "str | list[ContentBlock] | ContentBlock" = ""
     is_error: bool = False
+    # What documents, search results and the results of Anthropic's own tools say:
+    title: str = ""
+    context: str = ""
+    url: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    error_code: str = ""
+    tool_references: "list[ContentBlock]" = []
 
     def as_part(self) -> str | ImageUrl:
-        source = self.source if isinstance(self.source, Source) else Source(type="")
+        """The block without those that it holds."""
+        source = self.source if isinstance(self.source, Source) else Source(type="", url=self.source or "")
         match self.type, source.type:
-            case "text", _ if self.text is not None:
+            case "text", _:
+                if self.text is None:
+                    raise RequestError("a text block needs text")
                 return self.text
             case "image", "base64" | "url":
                 return ImageUrl(source.data or source.url)
-            case "document", "text":
-                return source.data
-            case "tool_reference", _:
-                return self.tool_name
-            case "text", _:
-                raise RequestError("a text block needs text")
-            case "image" | "document", _:
-                raise RequestError(f"the source of a block of type {self.type!r} cannot be of type {source.type!r}")
-        raise RequestError(f"content of type {self.type!r} is not supported here")
+            case "image", _:
+                return unreadable("an image")
+            case "document", "base64" | "url" | "file":
+                return document_text(self.title or source.url, source.media_type, source.data)
+        said = (self.title, self.context, self.url, source.url, source.data, self.text, self.tool_name)
+        return "\n".join(filter(None, (*said, self.stdout, self.stderr, self.error_code)))
+
+    def as_parts(self) -> list[str | ImageUrl]:
+        """Anthropic keeps adding types of block, so one that is not known gives whatever text it has."""
+        held = _parts(self.source.content) if isinstance(self.source, Source) else []
+        return list(filter(None, [self.as_part(), *held, *_parts(self.content), *_parts(self.tool_references)]))
+
+    def as_result(self) -> Turn:
+        return Turn(
+            "tool", ["Error:", *self.as_parts()] if self.is_error else self.as_parts(), call_id=self.tool_use_id
+        )
 
 
-def _parts(content: str | list[ContentBlock]) -> list[str | ImageUrl]:
-    return [content] if isinstance(content, str) else [block.as_part() for block in content]
+def _parts(content: str | list[ContentBlock] | ContentBlock) -> list[str | ImageUrl]:
+    if isinstance(content, str):
+        return [content]
+    return [part for block in (content if isinstance(content, list) else [content]) for part in block.as_parts()]
 
 
 class InputMessage(Body):
     role: Literal["user", "assistant", "system"]
-    content: str | list[ContentBlock]
+    content: str | list[ContentBlock] = ""
 
     def as_turns(self) -> list[Turn]:
-        """Each tool result is a turn of its own, before what else the message holds."""
+        """Each tool result is a turn of its own. A user's come before what else the message holds.
+
+        The result of a tool that Anthropic ran is inside the assistant's message, and cuts that in two.
+        """
         if isinstance(self.content, str):
             return [Turn(self.role, [self.content])]
-        results, turn = [], Turn(self.role)
+        earlier, turn = [], Turn(self.role)
         for block in self.content:
-            if (block.type, self.role) == ("tool_result", "user"):
-                parts = ["Error:", *_parts(block.content)] if block.is_error else _parts(block.content)
-                results.append(Turn("tool", list(parts), call_id=block.tool_use_id))
-            elif (block.type, self.role) == ("tool_use", "assistant"):
+            if block.type.endswith("tool_result"):
+                if self.role == "assistant" and turn != Turn(self.role):
+                    earlier.append(turn)
+                    turn = Turn(self.role)
+                earlier.append(block.as_result())
+            elif block.type.endswith("tool_use") and self.role == "assistant":
                 turn.calls.append(ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False)))
             elif block.type in ("thinking", "redacted_thinking"):
                 turn.reasoning += block.thinking
             else:
-                turn.parts.append(block.as_part())
-        return [*results, turn] if turn.parts or not results else results
+                turn.parts += block.as_parts()
+        return earlier if earlier and turn == Turn(self.role) else [*earlier, turn]
 
 
 class MessagesTool(Body):
-    name: str = Field(min_length=1)
+    type: str = "custom"
+    name: str = ""
     description: str = ""
     input_schema: Json | None = None
+    strict: bool = False
+
+    @property
+    def built_in(self) -> bool:
+        """One of Anthropic's own, such as `web_search`. No other model knows its schema, and nothing here runs it."""
+        return self.type != "custom" and self.input_schema is None
 
     def as_tool(self) -> Tool:
-        if self.input_schema is None:
-            raise RequestError(f"tools: {self.name!r} has no input_schema; Anthropic's built-in tools are not provided")
-        return Tool(self.name, self.description, self.input_schema)
+        if not self.name:
+            raise RequestError("tools: a tool needs a name")
+        schema = {"type": "object", "properties": {}} if self.input_schema is None else self.input_schema
+        return Tool(self.name, self.description, schema, self.strict)
 
 
 class MessagesToolChoice(Body):
@@ -101,7 +137,7 @@ class MessagesToolChoice(Body):
 
 
 class Thinking(Body):
-    type: Literal["enabled", "adaptive", "disabled"]
+    type: str = Field(description="`disabled` turns reasoning off, and any other word turns it on")
     budget_tokens: int | None = Field(None, ge=0)
 
 
@@ -141,5 +177,8 @@ class MessagesBody(OneReplyBody):
         named = choice.name if choice.type == "tool" else ""
         if choice.type == "tool" and not named:
             raise RequestError("tool_choice: a choice of type tool needs a name")
-        parallel = not (choice.disable_parallel_tool_use or named)
-        return Toolbox([tool.as_tool() for tool in self.tools], _MODES[choice.type], named, parallel)
+        tools = [tool.as_tool() for tool in self.tools if not tool.built_in]
+        left_out = {tool.name for tool in self.tools if tool.built_in}
+        if left_out and (not tools or (named and named in left_out)):
+            return Toolbox(tools, parallel=not choice.disable_parallel_tool_use)
+        return Toolbox(tools, _MODES[choice.type], named, not (choice.disable_parallel_tool_use or named))

@@ -5,7 +5,8 @@ from importlib.metadata import version
 from fastapi import Response
 
 from slotwise.server.api.common.options import AdapterScale
-from slotwise.server.api.dialects.native.completion import MEDIA_MARKER, sampler_settings
+from slotwise.server.api.common.summary import sampler_settings
+from slotwise.server.api.dialects.native.completion import MEDIA_MARKER
 from slotwise.server.api.http.routing import Loaded, json_reply, new_router
 from slotwise.server.errors import RequestError
 

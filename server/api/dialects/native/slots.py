@@ -1,16 +1,17 @@
 """/slots: what each slot is doing, and saving and restoring it. No one's text is shown."""
 
 import time
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Literal
 
 from fastapi import Response
 
+from slotwise.server.api.common.summary import sampler_settings
+from slotwise.server.api.http.pieces import LargeJson
 from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.slot_files import SlotFiles
-from slotwise.slots.scheduler import Scheduler
 
 router = new_router("llama-server")
 
@@ -19,6 +20,11 @@ _TOTALS = (
     *("prompt_tokens", "cached_tokens", "generated_tokens", "first_tokens", "first_token_seconds"),
     *("preemptions", "shifts", "drafted_tokens", "accepted_drafts"),
 )
+# The first two hold a client's text, and a slot does not know what its request said of the others.
+_NOT_SHOWN = {
+    *("logit_bias", "dry_sequence_breakers", "lora", "n_keep", "n_discard", "n_probs", "reasoning_format"),
+    *("stream", "timings_per_token", "post_sampling_probs"),
+}
 
 
 class FileBody(Body):
@@ -35,18 +41,19 @@ async def slots(runtime: Loaded, fail_on_no_slot: str | None = None) -> Response
     _refuse_if_hidden(runtime)
     if fail_on_no_slot and runtime.scheduler.pool_info().generating == runtime.limits.slots:
         raise RequestError("no slot available", 503, "unavailable_error")
-    return json_reply([_describe(runtime.scheduler, id) for id in range(runtime.limits.slots)])
+    return LargeJson(_describe(runtime, id) for id in range(runtime.limits.slots))
 
 
-def _describe(scheduler: Scheduler, id: int) -> Json:
+def _describe(runtime: Runtime, id: int) -> Json:
     """An idle slot has handed its cells to the cache, and shows the counts of its last request."""
+    scheduler = runtime.scheduler
     view: Json = {"id": id, "n_ctx": scheduler.limits.window, "speculative": bool(scheduler.draft_types)}
     if (slot := scheduler.slot_info(id)) is None:
         return view | {"is_processing": False} | dict.fromkeys(_COUNTS, 0)
     usage, limit, tokens = slot.usage, slot.goal.max_tokens, slot.length
     cached = min(usage.cached_tokens, tokens)
-    remaining = -1 if limit is None else limit - usage.generated_tokens
-    params = asdict(slot.goal.sampling) | dict.fromkeys(("n_predict", "max_tokens"), -1 if limit is None else limit)
+    remaining = -1 if limit is None or not slot.busy else limit - usage.generated_tokens
+    settings = sampler_settings(runtime, replace(slot.goal.sampling, logit_bias=()), limit)
     return view | {
         "is_processing": slot.busy,
         "n_tokens": tokens,
@@ -61,7 +68,7 @@ def _describe(scheduler: Scheduler, id: int) -> Json:
         "n_prompt_tokens": tokens,
         "n_prompt_tokens_processed": min(usage.prompt_tokens, tokens) - cached,
         "n_prompt_tokens_cache": usage.cached_tokens,
-        "params": {key: value for key, value in params.items() if key not in ("logit_bias", "dry_sequence_breakers")},
+        "params": {key: value for key, value in settings.items() if key not in _NOT_SHOWN},
         "next_token": [{"has_next_token": slot.busy, "n_remain": remaining, "n_decoded": usage.generated_tokens}],
     }
 

@@ -8,7 +8,7 @@ from fastapi import Response
 from pydantic import Field
 
 from slotwise.server.api.common.conversation import ConversationBody, ToolMode, is_open_ended
-from slotwise.server.api.common.logprobs import token_entries
+from slotwise.server.api.common.logprobs import lazy_entries
 from slotwise.server.api.common.options import TopCount
 from slotwise.server.api.dialects.openai import envelope
 from slotwise.server.api.dialects.openai.messages import ChatMessage
@@ -38,7 +38,7 @@ class ChatBody(envelope.CompletionBody, ConversationBody):
     top_logprobs: TopCount = 0
     echo: bool = Field(False, description="Repeat a continued assistant message in the reply")
     add_generation_prompt: bool = True
-    continue_final_message: bool | Literal["content"] = False
+    continue_final_message: bool | Literal["content", "reasoning_content"] = False
     reasoning_control: bool = Field(False, description="Lets /v1/chat/completions/control end the reasoning")
 
     def options(self, owner: str, logprobs: int | None = None) -> Options:
@@ -48,6 +48,8 @@ class ChatBody(envelope.CompletionBody, ConversationBody):
         turns = [message.as_turn() for message in self.messages]
         if self.continue_final_message and not is_open_ended(turns[-1]):
             raise RequestError("continue_final_message needs a last message from the assistant, without tool calls")
+        if self.continue_final_message == "reasoning_content":
+            turns[-1].parts = []
         tools = toolbox(self.tools, self.tool_choice, self.parallel_tool_calls)
         conversation = await self.assemble(runtime, turns, tools)
         continues = conversation.continues or bool(self.continue_final_message)
@@ -98,7 +100,7 @@ class _Choices:
 
     def _logprobs(self, samples: list[SampledToken]) -> Json | None:
         wanted = self._generation.options.logprobs is not None
-        return {"content": token_entries(self._generation, samples)} if wanted else None
+        return {"content": lazy_entries(self._generation, samples)} if wanted else None
 
 
 def _call(id: str, name: str, arguments: str) -> Json:
@@ -128,10 +130,9 @@ async def chat_completions(body: ChatBody, runtime: Loaded, context: Context) ->
     echoed = conversation.messages[-1].content if body.echo and conversation.continues else ""
     choices = _Choices(generation, echoed.replace(IMAGE_MARK, ""))
     if body.stream:
-        return EventStream(envelope.chunks(generation, "chat.completion.chunk", body, choices.chunks))
-    replies = await generation.replies()
-    endings = [reply.finished for reply in replies]
-    return json_reply(envelope.whole(generation, "chat.completion", list(map(choices.whole, replies)), endings))
+        frames = envelope.chunks(generation, "chat.completion.chunk", body, choices.chunks)
+        return EventStream(frames, ping_interval=body.sse_ping_interval)
+    return await envelope.respond(generation, "chat.completion", body, choices.whole)
 
 
 @router.post("/v1/chat/completions/control")

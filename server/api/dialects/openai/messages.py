@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import model_validator
 
 from slotwise.server.api.common.conversation import ImageUrl, Turn
+from slotwise.server.api.common.documents import file_text
 from slotwise.server.api.http.routing import Body
 from slotwise.server.conversation import Role, ToolCall
 
@@ -16,26 +17,36 @@ class Url(Body):
     url: str
 
 
+class File(Body):
+    filename: str = ""
+    file_data: str = ""
+
+
 class Part(Body):
     type: str
     text: str = ""
     refusal: str = ""
     image_url: Url | str = ""
+    file: File = File()
+    name: str = ""  # of the tool in a tool_reference
 
     @model_validator(mode="after")
     def _is_complete(self) -> "Part":
         if self.type == "image_url":
             if not self.image_url:
                 raise ValueError("an image_url part needs image_url")
-        elif self.type not in ("text", "input_text", "output_text", "refusal"):
+        elif self.type in ("text", "input_text", "output_text", "refusal"):
+            if not self.model_fields_set & {"text", "refusal"}:
+                raise ValueError("a text part needs text")
+        elif self.type not in ("file", "tool_reference"):
             raise ValueError(f"content of type {self.type!r} is not supported")
-        elif not self.model_fields_set & {"text", "refusal"}:
-            raise ValueError("a text part needs text")
         return self
 
     def content(self) -> str | ImageUrl:
+        if self.type == "file":
+            return file_text(self.file.filename, self.file.file_data)
         if self.type != "image_url":
-            return self.text or self.refusal
+            return self.text or self.refusal or self.name
         return ImageUrl(self.image_url if isinstance(self.image_url, str) else self.image_url.url)
 
 
@@ -63,11 +74,13 @@ class ChatMessage(Body):
     function_call: CalledFunction | None = None
     tool_call_id: str = ""
 
-    @model_validator(mode="after")
-    def _has_content(self) -> "ChatMessage":
-        if self.role != "assistant" and "content" not in self.model_fields_set:
-            raise ValueError(f"a {self.role} message needs content")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _has_content(cls, data: Any) -> Any:
+        """Null is enough, since a tool may return nothing."""
+        if isinstance(data, dict) and "content" not in data and data.get("role", "assistant") != "assistant":
+            raise ValueError("every message but the assistant's needs content")
+        return data
 
     def as_turn(self) -> Turn:
         parts = [self.content] if isinstance(self.content, str) else [part.content() for part in self.content]

@@ -2,13 +2,25 @@
 
 import json
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from slotwise.server.api.common.conversation import ImageUrl, Turn
+from slotwise.server.api.common.documents import file_text, unreadable
 from slotwise.server.api.dialects.responses.tools import flat_name
 from slotwise.server.api.http.routing import Body
 from slotwise.server.conversation import ToolCall
 from slotwise.server.errors import RequestError
+
+_CALLS = ("function_call", "custom_tool_call")
+_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+
+
+def _is_hosted(kind: str) -> bool:
+    """Whether an item is another provider's record of a tool that it ran. The findings are in the message after it."""
+    is_tool = kind.endswith(("_call", "_output")) or kind.startswith("mcp_")
+    return is_tool and kind not in _CALLS + _OUTPUTS
 
 
 class ItemPart(Body):
@@ -16,12 +28,18 @@ class ItemPart(Body):
     text: str | None = None
     refusal: str = ""
     image_url: str = ""
+    filename: str = ""
+    file_data: str = ""
+    file_url: str = ""
+    file_id: str = ""
 
     def content(self) -> str | ImageUrl:
         if self.type == "input_image":
-            if not self.image_url:
+            if not self.image_url and not self.file_id:
                 raise RequestError("input: an input_image needs an image_url")
-            return ImageUrl(self.image_url)
+            return ImageUrl(self.image_url) if self.image_url else unreadable("an image")
+        if self.type == "input_file":
+            return file_text(self.filename or self.file_url or self.file_id, self.file_data)
         if self.type == "refusal":
             return self.refusal
         if self.type not in ("input_text", "output_text", "text"):
@@ -33,6 +51,7 @@ class ItemPart(Body):
 
 class Item(Body):
     type: str = "message"
+    id: str = ""
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str | list[ItemPart] | None = None
     summary: list[ItemPart] = []
@@ -42,6 +61,16 @@ class Item(Body):
     arguments: str = ""
     input: str = ""
     output: str | list[ItemPart] = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pass_over_hosted(cls, data: Any) -> Any:
+        """Each hosted tool has fields of its own shape."""
+        return {"type": data["type"]} if isinstance(data, dict) and _is_hosted(str(data.get("type"))) else data
+
+    @property
+    def is_reference(self) -> bool:
+        return self.type == "item_reference" or self.model_fields_set == {"id"}
 
     def as_call(self) -> ToolCall:
         if not self.name:
@@ -81,13 +110,13 @@ def as_turns(items: Iterable[Item]) -> list[Turn]:
                 turns[0].parts += _parts(item.content)
             else:
                 turns.append(Turn("system", _parts(item.content)))
-        elif item.type in ("function_call", "custom_tool_call"):
+        elif item.type in _CALLS:
             reply().calls.append(item.as_call())
-        elif item.type in ("function_call_output", "custom_tool_call_output"):
+        elif item.type in _OUTPUTS:
             turns.append(Turn("tool", _parts(item.output), call_id=item.call_id))
         elif item.type == "reasoning":
             if thought := item.thought():
                 reply().reasoning += thought
-        elif item.type != "web_search_call":  # a record from another provider, whose findings are in its message
+        elif not _is_hosted(item.type):
             raise RequestError(f"input: items of type {item.type!r} are not supported")
     return turns

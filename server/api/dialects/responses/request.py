@@ -36,8 +36,8 @@ class ResponsesBody(OneReplyBody):
     parallel_tool_calls: bool = True
     text: TextConfig = TextConfig()
     reasoning: ReasoningConfig = ReasoningConfig()
-    metadata: dict[str, str] = {}
-    truncation: Literal["disabled"] = "disabled"
+    metadata: Json = {}
+    truncation: Literal["auto", "disabled"] = Field("disabled", description="`auto` drops the oldest turns to fit")
     background: Literal[False] = False
     top_logprobs: TopCount = Field(0, description="Not supported")
     include: list[str] = []
@@ -50,7 +50,7 @@ class ResponsesBody(OneReplyBody):
     def options(self, owner: str, logprobs: int | None = None) -> Options:
         if self.top_logprobs or "message.output_text.logprobs" in self.include:
             raise RequestError("logprobs are not supported on this route: use /v1/chat/completions")
-        options = super().options(owner, logprobs)
+        options = replace(super().options(owner, logprobs), truncate=self.truncation == "auto")
         return options if self.max_output_tokens is None else replace(options, max_tokens=self.max_output_tokens)
 
     def items(self) -> list[Item]:

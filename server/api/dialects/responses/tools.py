@@ -9,6 +9,7 @@ from slotwise.server.api.http.routing import Body, Json
 from slotwise.server.conversation import Tool
 from slotwise.server.errors import RequestError
 
+_CALLABLE = ("function", "custom")
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -25,12 +26,13 @@ class ResponsesTool(_Echoed):
     name: str = ""
     description: str = ""
     parameters: Json = {"type": "object", "properties": {}}
+    strict: bool = False
     format: InputFormat = InputFormat()
     tools: "list[ResponsesTool]" = []
 
 
 class ResponsesToolChoice(Body):
-    type: Literal["function", "custom", "allowed_tools"]
+    type: str
     name: str = ""
     namespace: str = ""
     mode: Literal["auto", "required"] = "auto"
@@ -57,24 +59,30 @@ def offer(declared: Sequence[ResponsesTool], namespace: str = "") -> list[Offere
     for tool in declared:
         if tool.type == "namespace":
             offered += offer(tool.tools, tool.name)
-        elif tool.type in ("function", "custom"):
+        elif tool.type in _CALLABLE:
             if not tool.name:
                 raise RequestError(f"tools: a {tool.type} tool needs a name")
             custom, description = tool.type == "custom", tool.description
             if tool.format.definition:
                 description += f"\n\nThe input must follow this grammar:\n{tool.format.definition}"
-            function = Tool(flat_name(namespace, tool.name), description, _FREE_TEXT if custom else tool.parameters)
+            schema = _FREE_TEXT if custom else tool.parameters
+            function = Tool(flat_name(namespace, tool.name), description, schema, tool.strict)
             offered.append(Offered(function, tool.name, namespace, custom))
     return offered
 
 
 def toolbox(offered: Sequence[Offered], choice: ToolMode | ResponsesToolChoice, parallel: bool) -> Toolbox:
+    """A demand for a hosted tool, or for any tool when only those were declared, leaves the choice to the model."""
     tools = [entry.tool for entry in offered]
     if isinstance(choice, str):
-        return Toolbox(tools, choice, parallel=parallel)
-    if choice.type == "allowed_tools":
-        names = [flat_name(tool.namespace, tool.name) for tool in choice.tools]
-        return Toolbox(only_tools(tools, names), choice.mode, parallel=parallel)
-    if not choice.name:
+        mode = choice
+    elif choice.type == "allowed_tools":
+        names = [flat_name(tool.namespace, tool.name) for tool in choice.tools if tool.type in _CALLABLE]
+        tools, mode = only_tools(tools, names), choice.mode
+    elif choice.type not in _CALLABLE:
+        mode = "auto"
+    elif choice.name:
+        return Toolbox(tools, named=flat_name(choice.namespace, choice.name), parallel=False)
+    else:
         raise RequestError(f"tool_choice: a choice of type {choice.type} needs a name")
-    return Toolbox(tools, named=flat_name(choice.namespace, choice.name), parallel=False)
+    return Toolbox(tools, mode if tools else "auto", parallel=parallel)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from itertools import count
 
 from slotwise.server.api.common.blocks import Block
-from slotwise.server.api.common.options import timings
+from slotwise.server.api.common.options import prompt_progress, timings
 from slotwise.server.api.dialects.responses.request import ResponsesBody
 from slotwise.server.api.dialects.responses.tools import offer
 from slotwise.server.api.http.dialect import named_frame
 from slotwise.server.api.http.routing import Json, new_id
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.generate import Generation
-from slotwise.slots.request import Finished, Usage
+from slotwise.slots.request import Finished, Progress, Usage
 
 _ID_PREFIXES = {"text": "msg_", "reasoning": "rs_", "call": "fc_"}
 _TEXT_TYPES = {"text": "output_text", "reasoning": "reasoning_text"}
@@ -24,7 +24,10 @@ class ResponseWriter:
         self._on_end = on_end
         self._tools = {entry.tool.name: entry for entry in offer(body.tools)}
         self._sequence = count()
+        self._timings_per_token = body.timings_per_token
+        self._usage: Usage | None = None
         self._item_id = ""
+        self._open: Block | None = None
         self._output: list[Json] = []
         offered = [tool.model_dump(exclude_unset=True) for tool in body.tools if offer([tool])]
         choice = body.tool_choice
@@ -32,6 +35,7 @@ class ResponseWriter:
             "id": f"resp_{generation.id}",
             "object": "response",
             "created_at": int(time.time()),
+            "completed_at": None,
             "model": generation.runtime.name,
             "status": "in_progress",
             "output": [],
@@ -50,16 +54,30 @@ class ResponseWriter:
                     "parallel_tool_calls",
                     "previous_response_id",
                     "store",
+                    "truncation",
                 }
             ),
         }
 
-    def begin(self, usage: Usage) -> Iterator[Json]:
+    @property
+    def output(self) -> list[Json]:
+        """The items so far, of which the last may be unfinished."""
+        return [*self._output, *([self._item(self._open, "incomplete")] if self._open else [])]
+
+    def queued(self) -> Iterator[Json]:
         yield self._event("created", response=self.response)
         yield self._event("in_progress", response=self.response)
 
+    def progress(self, progress: Progress) -> Iterator[Json]:
+        counts = {"prompt_progress": prompt_progress(progress), "timings": timings(progress.usage)}
+        yield self._event("in_progress", response=self.response, **counts)
+
+    def begin(self, usage: Usage) -> Iterator[Json]:
+        self._usage = usage
+        return iter(())
+
     def open(self, block: Block) -> Iterator[Json]:
-        self._item_id = new_id(_ID_PREFIXES[block.kind])
+        self._item_id, self._open = new_id(_ID_PREFIXES[block.kind]), block
         yield self._event("output_item.added", output_index=block.index, item=self._item(block, "in_progress"))
         if block.kind != "call":
             yield self._within(block, "content_part.added", part=_part(block))
@@ -73,6 +91,7 @@ class ResponseWriter:
     def close(self, block: Block) -> Iterator[Json]:
         item = self._item(block, "incomplete" if block.cut_short else "completed")
         self._output.append(item)
+        self._open = None
         if block.kind != "call":
             yield self._within(block, f"{_TEXT_TYPES[block.kind]}.done", text=block.text, logprobs=[])
             yield self._within(block, "content_part.done", part=_part(block))
@@ -87,13 +106,18 @@ class ResponseWriter:
         cut_short = finished.reason in ("length", "window")
         self.response = self.response | {
             "status": "incomplete" if cut_short else "completed",
+            "completed_at": int(time.time()),
             "incomplete_details": {"reason": "max_output_tokens"} if cut_short else None,
             "output": self._output,
             "usage": _usage(finished.usage, sum(block.tokens for block in blocks if block.kind == "reasoning")),
             "timings": timings(finished.usage),
         }
         self._on_end(self.response)
-        yield self._event(self.response["status"], response=self.response)
+        yield self._event(self.response["status"], response=self.response, timings=self.response["timings"])
+
+    def ping_frame(self) -> bytes:
+        """An event, since Codex gives up on a stream that has only comments for five minutes."""
+        return named_frame(self._event("in_progress", response=self.response))
 
     def error_frame(self, error: RequestError) -> bytes:
         failure = {"code": "invalid_prompt" if error.status < 500 else "server_error", "message": str(error)}
@@ -105,6 +129,8 @@ class ResponseWriter:
 
     def _within(self, block: Block, name: str, /, **fields: object) -> Json:
         place = {} if block.kind == "call" else {"content_index": 0}
+        if self._timings_per_token and self._usage:
+            fields["timings"] = timings(self._usage)
         return self._event(name, item_id=self._item_id, output_index=block.index, **place, **fields)
 
     def _is_custom(self, block: Block) -> bool:
