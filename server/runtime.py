@@ -5,7 +5,6 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from slotwise.server.conversation import Conversation
@@ -24,6 +23,7 @@ from slotwise.server.loading.purpose import purpose_of
 from slotwise.server.loading.scheduling import cell_fingerprint, load_draft_model, open_store, policy_of, weights_digest
 from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.models.locate import locate
+from slotwise.server.preparing import Preparers
 from slotwise.server.templates.loading import load_template
 from slotwise.server.templates.system_prompt import read_system_prompt, with_system_prompt
 from slotwise.slots.llama.binding.native import EngineError, take_warnings
@@ -38,7 +38,6 @@ from slotwise.slots.warmup import warm_up
 log = logging.getLogger("slotwise")
 T = TypeVar("T")
 
-_PREPARING_THREADS = 2
 _RECOMMENDATIONS = {  # general.sampling.<key> in a GGUF file
     "temp": "temperature",
     "penalty_last_n": "repeat_last_n",
@@ -98,8 +97,8 @@ class Runtime:
         self.scheduler.adapters = tuple(scale for _, scale in settings.adapters)
         self._services: dict[Any, Any] = {}
         self.loaded_at = int(time.time())
-        self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "prepare")
-        opened.callback(self._preparing.shutdown, cancel_futures=True)
+        self._preparing = Preparers()
+        opened.callback(self._preparing.close)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["asyncio.Task[None]"]:
@@ -143,7 +142,7 @@ class Runtime:
     async def prepare(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run templates, tokenising and the like away from the event loop."""
         with self.scheduler.expecting():
-            return await asyncio.get_running_loop().run_in_executor(self._preparing, work, *arguments)
+            return await self._preparing.run(work, *arguments)
 
     def close(self) -> None:
         """Free the model. The scheduler must have stopped."""

@@ -1,5 +1,7 @@
 """Fills a step from the running slots: replies first, then as much prompt or draft as the cost curve allows."""
 
+import time
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +12,8 @@ from slotwise.slots.draft.drafter import Drafter
 from slotwise.slots.policy import Policy
 from slotwise.slots.request import Embed
 from slotwise.slots.slot import Slot
-from slotwise.slots.step import Span
+from slotwise.slots.step import COSTLY_READING, Span, StepResult
+from slotwise.slots.submission import Submission
 
 DEFAULT_PAUSE = 0.1  # seconds that a step with prompt in it may keep the replies waiting
 _LEAST_CHUNK = 32  # prompt tokens in a step, unless --stream-pause is set: a smaller chunk takes nearly as long
@@ -18,6 +21,7 @@ STRIDE = 0.1  # seconds of decoding between two returns to the loop
 _MOST_REPEATS = 11
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
 _FORCED_RUN = 32  # a reply with more than this pending is being recomputed, and counts as a prompt
+_REST = 4  # times what a costly sampler took, so that it has at most a fifth of the engine thread
 
 Batch = list[tuple[Slot, Span]]
 
@@ -54,9 +58,10 @@ class Batcher:
 
     def fill(self, running: list[Slot]) -> Batch:
         """The next step's spans, with their KV cells reserved."""
+        spare_cells, now = self._pool.room - sum(slot.pending for slot in running), time.perf_counter()
+        running = [slot for slot in running if slot.job.submission.rests_until <= now] or running
         self._choose_adapters(running)
         chosen, spare_rows, spare_outputs = self._take_pending(running)
-        spare_cells = self._pool.room - sum(slot.pending for slot in running)
         self._add_openings(chosen, min(spare_rows, spare_cells))
         if chosen and all(map(_is_decoding, running)):
             shape = shape_of(chosen)
@@ -64,6 +69,15 @@ class Batcher:
             self._add_repeats(chosen, shape, spare_cells // len(chosen))
         self._reserve_cells(chosen)
         return chosen
+
+    def rest_costly(self, chosen: Batch, result: StepResult) -> None:
+        """Everyone in a step waits for its samplers. A request whose own were slower than the model sits out."""
+        spent: defaultdict[Submission, float] = defaultdict(float)
+        for (slot, _), span in zip(chosen, result.spans, strict=True):
+            spent[slot.job.submission] += span.reading_seconds
+        for submission, seconds in spent.items():
+            if seconds > max(COSTLY_READING * result.decodes, result.seconds):
+                submission.rests_until = time.perf_counter() + _REST * seconds
 
     def _take_pending(self, running: list[Slot]) -> tuple[Batch, int, int]:
         """Shortest first, so that nothing waits behind a long prompt. Also returns the rows and outputs left over."""

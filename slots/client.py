@@ -1,9 +1,12 @@
 """Who the running task works for. Threads and slots are shared out by that."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+_LONGEST_SALT = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -30,3 +33,8 @@ def serving(client: Client) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def scope_of(owner: str, salt: str) -> tuple[str, str]:
+    """A scope outlives its request, in every cached prefix, so a long salt is kept only as its digest."""
+    return owner, salt if len(salt) <= _LONGEST_SALT else hashlib.sha256(salt.encode()).hexdigest()

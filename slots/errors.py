@@ -1,4 +1,4 @@
-"""Why the scheduler refuses a request."""
+"""Why the scheduler refuses or fails a request."""
 
 
 class Unservable(ValueError):
@@ -18,3 +18,7 @@ class Overloaded(Exception):
 
 class Stopped(Exception):
     """The scheduler takes no more work."""
+
+
+class SamplingError(Exception):
+    """The request's own settings left no token to choose."""

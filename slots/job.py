@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 
 from slotwise.slots.request import (
@@ -23,6 +24,7 @@ from slotwise.slots.status import TRANSITIONS, Status
 from slotwise.slots.step import Span, SpanResult
 from slotwise.slots.stops import Indentation, ReplyText
 from slotwise.slots.submission import Submission
+from slotwise.slots.tokens import TokenCache
 
 _HEAD_START = 60.0  # the most seconds of waiting that a priority is worth, so that no one starves
 _ids = count()
@@ -53,24 +55,35 @@ class Job:
         self.adapters = adapters if request.adapters is None else request.adapters
         self.scope: Scope = (request.scope, self.adapters)
         self.goal = request.goal if isinstance(request.goal, Generate) else None
-        self.tokens = request.prompt.copy()  # the prompt and then the reply, less what shifts removed
+        self.owner = submission.owner
         self.checkpoints = set(request.checkpoints)
         self.turn = Turn(request.history) if request.history else None
         self.usage = Usage(len(request.prompt))
         self.status = Status.QUEUED
         self.prefilled = False  # its prompt has been computed once; this outlasts a preemption
+        self.assigned = False  # it has had a slot
+        self.suspect = False  # of causing values that are not finite: see quarantine.py
         self.started_at: float | None = None
         self.submitted_at = time.perf_counter()
-        # Lower goes first: the arrival time, moved by the priority. A priority of 4 is worth half of _HEAD_START.
-        self.rank = self.submitted_at + _HEAD_START * request.priority / (abs(request.priority) + 4)
+        self.rank_from(self.submitted_at)
         self.encoded: object = None  # the next media span, once the encoder is done with it
         self._stats = stats
         self._advanced_at = 0.0
         self._index = index
         self._window = window
-        self._query_results: list[LogprobResult] = []
+        self._query_results: list[LogprobResult] = []  # until they are sent
+        self._answered = 0
         self._text = ReplyText(self.goal.stop if self.goal else ())
         self._indentation = Indentation(self.goal.min_indent if self.goal else 0)
+
+    @cached_property
+    def tokens(self) -> TokenCache:
+        """The prompt and then the reply, less what shifts removed. Many choices may wait, so it is copied late."""
+        return self.request.prompt.copy()
+
+    def rank_from(self, arrival: float) -> None:
+        """Lower goes first: the arrival time, moved by the priority. A priority of 4 is worth half of _HEAD_START."""
+        self.rank = arrival + _HEAD_START * self.request.priority / (abs(self.request.priority) + 4)
 
     def move_to(self, status: Status) -> None:
         assert status is self.status or status in TRANSITIONS[self.status], (self.status, status)
@@ -87,7 +100,7 @@ class Job:
     @property
     def reusable(self) -> int:
         """How much may come from the cache: a cell whose logits are wanted has to be computed."""
-        if not self.request.reuse_cache and self.started_at is None:
+        if self.suspect or (not self.request.reuse_cache and self.started_at is None):
             return 0
         unread = self.next_queries(1)
         limit = unread[0].index if unread else len(self.tokens) - 1
@@ -102,10 +115,12 @@ class Job:
         return room if limit is None else min(room, limit - self.usage.generated_tokens - 1)
 
     def outranks(self, other: "Job") -> bool:
-        return self.request.priority < other.request.priority and self.rank < other.rank
+        """Between API keys, a request may choose to give way, but not to go first."""
+        mine = self.request.priority if self.owner == other.owner else max(0, self.request.priority)
+        return mine < other.request.priority and self.rank < other.rank
 
     def next_queries(self, count: int) -> list[LogprobQuery]:
-        return list(self.request.queries[len(self._query_results) : len(self._query_results) + count])
+        return list(self.request.queries[self._answered : self._answered + count])
 
     def start(self, cached: int) -> None:
         if self.started_at is None:
@@ -116,6 +131,7 @@ class Job:
 
     def record(self, span: Span, result: SpanResult, computed: int) -> None:
         self._query_results += result.query_results
+        self._answered += len(result.query_results)
         self.encoded = None
         if not self.prefilled:
             self._stats.prompt_tokens += len(span.content)
@@ -132,9 +148,11 @@ class Job:
     def advance(self, samples: list[SampledToken]) -> None:
         """Every token so far has been computed, and `samples` follow them."""
         self._clock(time.perf_counter(), len(samples))
+        self.suspect = False
         if not self.prefilled:
             self.prefilled = True
             self.submission.push(Prefilled(self._index, self.usage, self._query_results))
+            self._query_results = []
         if self.goal is None or self.goal.max_tokens == 0:
             self._finish("length")
             return

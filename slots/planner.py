@@ -10,6 +10,7 @@ from slotwise.slots.request import ContextShift
 from slotwise.slots.slot import KvSequence, Slot
 from slotwise.slots.stats import Stats
 from slotwise.slots.status import Status
+from slotwise.slots.submission import Submission
 
 WORTH_WAITING = 4  # fewer shared tokens than this cost less than the extra step
 HEADROOM = 32  # cells left to each running request when another starts, so that preemption is rare
@@ -27,7 +28,9 @@ class Planner:
 
     def choose_running(self, slots: list[Slot]) -> list[Slot]:
         """Start and preempt `slots`, which come in order of rank. Returns those that run, which all fit the pool."""
-        if self._policy.deterministic:
+        if suspects := [slot for slot in slots if slot.job.suspect]:
+            slots = self._isolate(suspects, slots)
+        elif self._policy.deterministic:
             slots = [slot for slot in slots if slot.running] or slots[:1]
         for slot in slots:
             job = slot.job
@@ -38,20 +41,37 @@ class Planner:
             self._preempt_last(running)
         if not self._policy.continuous and any(slot.job.prefilled for slot in running):
             return running
+        deferred: set[Submission] = set()
         for slot in slots:
-            if slot.running or slot.awaits_prefix:
+            if slot.running or slot.awaits_prefix or slot.job.submission in deferred or self._start(slot, running):
                 continue
-            slot.job.move_to(Status.ASSIGNED)
-            while (status := self._find_prefix(slot, running)) is Status.ASSIGNED:
-                if not any(slot.job.outranks(other.job) for other in running):
-                    return running  # no one overtakes a request that is waiting for cells
-                self._preempt_last(running)
-            slot.job.move_to(status)
-            if status is Status.RUNNING:
-                self._count_hits(slot)
-                slot.job.start(len(slot.sequence.cache))
-                running.append(slot)
+            # No one overtakes a request that is waiting for cells, unless a part of it is running already.
+            if not any(other.job.submission is slot.job.submission for other in running):
+                break
+            deferred.add(slot.job.submission)
         return running
+
+    def _start(self, slot: Slot, running: list[Slot]) -> bool:
+        """Add the slot to those `running`, or set it waiting for a prefix. False if the pool has no room for it."""
+        slot.job.move_to(Status.ASSIGNED)
+        while (status := self._find_prefix(slot, running)) is Status.ASSIGNED:
+            if not any(slot.job.outranks(other.job) for other in running):
+                return False
+            self._preempt_last(running)
+        slot.job.move_to(status)
+        if status is Status.RUNNING:
+            self._count_hits(slot)
+            slot.job.start(len(slot.sequence.cache))
+            running.append(slot)
+        return True
+
+    def _isolate(self, suspects: list[Slot], slots: list[Slot]) -> list[Slot]:
+        """Leave one suspect to run alone. Scales that a client chose are the likeliest cause, so they go first."""
+        chosen = max(suspects, key=lambda slot: (slot.running, slot.job.request.adapters is not None))
+        for slot in slots:
+            if slot.running and slot is not chosen:
+                self.suspend(slot)
+        return [chosen]
 
     def _preempt_last(self, running: list[Slot]) -> None:
         last = max(running, key=lambda slot: slot.job.rank)

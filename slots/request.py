@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from slotwise.slots.errors import SamplingError as SamplingError
 from slotwise.slots.sampling import Sampling
 from slotwise.slots.tokens import TokenCache
 
@@ -38,10 +39,6 @@ class SampledToken:
 
     token: int
     logprobs: LogprobResult | None = None
-
-
-class SamplingError(Exception):
-    """The request's own settings left no token to choose."""
 
 
 class Sampler(Protocol):

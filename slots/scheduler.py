@@ -5,6 +5,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,16 +14,18 @@ from slotwise.slots.admission import Admission, check
 from slotwise.slots.batcher import Batch, Batcher, shape_of
 from slotwise.slots.cache.pool import Pool
 from slotwise.slots.cache.store import Store
+from slotwise.slots.client import current_client
 from slotwise.slots.cost import CostCurve
 from slotwise.slots.errors import Overloaded, Stopped
 from slotwise.slots.info import PoolInfo, SlotInfo
 from slotwise.slots.job import Job
 from slotwise.slots.planner import Planner
 from slotwise.slots.policy import Policy
+from slotwise.slots.quarantine import quarantine
 from slotwise.slots.request import Request, Scope
 from slotwise.slots.stats import Stats
 from slotwise.slots.status import Status
-from slotwise.slots.step import Backend, State, StepError, StepPlan, StepResult
+from slotwise.slots.step import Backend, NotFinite, State, StepError, StepPlan, StepResult
 from slotwise.slots.submission import Submission
 from slotwise.slots.tokens import TokenCache
 from slotwise.slots.transfers import Transfers
@@ -74,9 +77,11 @@ class Scheduler:
             requests = [replace(request, reuse_cache=False, keep=0, checkpoints=()) for request in requests]
         for request in requests:
             check(request, self.limits)
-        if len(self._jobs) >= self.limits.slots + self._policy.max_queue:
+        client = current_client()
+        if not client.admitted and self._is_full_for(client.owner):
             raise Overloaded(f"the queue is full, with {len(self._jobs)} requests running or waiting")
-        submission = Submission(len(requests), self._on_change)
+        client.admitted = True
+        submission = Submission(len(requests), self._on_change, client.owner)
         for index, request in enumerate(requests):
             job = Job(request, index, submission, self.limits.window, self.adapters, self.stats)
             self._jobs.setdefault(submission, []).append(job)
@@ -84,6 +89,14 @@ class Scheduler:
             self._admission.enqueue(job)
         self._alert()
         return submission
+
+    def _is_full_for(self, owner: str) -> bool:
+        """A full queue still takes an API key that has less than an equal share of it."""
+        capacity = self.limits.slots + self._policy.max_queue
+        if len(self._jobs) < capacity:
+            return False
+        counts = Counter(submission.owner for submission in self._jobs)
+        return counts[owner] >= capacity / len({owner, *counts})
 
     @contextlib.contextmanager
     def expecting(self) -> Iterator[None]:
@@ -188,7 +201,12 @@ class Scheduler:
         else:
             self._measure(chosen, result)
             self._commit(chosen, result)
+            self._batcher.rest_costly(chosen, result)
         self._transfers.settle(plan.operations, result.transferred)
+        if isinstance(result, StepResult):
+            pairs = zip(chosen, result.spans, strict=True)
+            if spoiled := [slot for (slot, _), span in pairs if isinstance(span.error, NotFinite)]:
+                quarantine(spoiled, self._slots, self._pool, self._planner)
         if chosen:
             self._worked_at = time.perf_counter()
 
@@ -247,7 +265,10 @@ class Scheduler:
                 cache.tokens.extend(sample.token for sample in result.samples[: result.accepted])
                 self._pool.truncate(slot.sequence, len(cache))
             self.stats.longest_sequence = max(self.stats.longest_sequence, len(cache))
-            if result.error:
+            if isinstance(result.error, NotFinite):
+                if result.samples and not job.over:  # from earlier rows, and the sampler is past them
+                    job.advance(result.samples)
+            elif result.error:
                 if not self.limits.rewinds:  # its state may be past the tokens that it has
                     self._pool.truncate(slot.sequence, 0)
                 job.submission.fail(result.error)

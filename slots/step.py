@@ -11,6 +11,8 @@ from slotwise.slots.tokens import Media, TokenCache
 
 State = bytes | memoryview  # a sequence as the engine writes it out
 
+COSTLY_READING = 0.005  # seconds; usual settings sample in a fraction of this
+
 # A step archives a conversation's last four checkpoints if there is room, and further prefixes up to this many bytes.
 _ARCHIVED_ANYWAY, _ARCHIVED_BYTES = 4, 256 << 20
 
@@ -66,7 +68,12 @@ class Import:
     end: int
 
 
-Operation = Fork | Truncate | Unshare | Shift | Export | Import
+@dataclass(frozen=True, slots=True)
+class Wipe:
+    """Overwrite every cell and state with zeros. All sequences are empty."""
+
+
+Operation = Fork | Truncate | Unshare | Shift | Export | Import | Wipe
 
 
 @dataclass(slots=True)
@@ -140,6 +147,7 @@ class SpanResult:
     error: Exception | None = None  # the cells were computed, but this request cannot go on
     drafted: int = 0
     accepted: int = 0  # how many of the samples are in the KV cache already, because this step also computed them
+    reading_seconds: float = 0.0  # of processor time for sampling and logprobs, which the request's settings decide
 
 
 @dataclass(slots=True)
@@ -149,6 +157,10 @@ class StepResult:
     seconds_a_drafted_token: float = 0.0
     decodes: int = 1
     transferred: Transferred = field(default_factory=Transferred)
+
+
+class NotFinite(Exception):
+    """As a span's error: the model's output held infinity or NaN, which may be another sequence's doing."""
 
 
 class StepError(Exception):
@@ -223,6 +235,8 @@ def repeat(plan: StepPlan, step: StepResult, decode: Callable[[list[int]], StepR
         for span, result in zip(plan.spans, latest, strict=True):
             if result.error or len(result.samples) != 1 or result.samples[0].token in span.end_tokens:
                 return
+            if result.reading_seconds > COSTLY_READING:
+                return
             tokens.append(result.samples[0].token)
         more = decode(tokens)
         latest = more.spans
@@ -232,3 +246,4 @@ def repeat(plan: StepPlan, step: StepResult, decode: Callable[[list[int]], StepR
             result.accepted += 1
             result.samples += addition.samples
             result.error = addition.error
+            result.reading_seconds += addition.reading_seconds

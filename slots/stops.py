@@ -1,6 +1,8 @@
 """Turns a reply's tokens into text that is safe to send: whole characters, and no part of a stop string."""
 
 import codecs
+import functools
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable
 
@@ -11,30 +13,33 @@ class StopFilter:
     """Holds back bytes while they could still turn out to begin a stop string."""
 
     def __init__(self, stops: Iterable[str]) -> None:
-        self._stops = [stop.encode() for stop in stops if stop]
+        self._stops = _sorted_bytes(tuple(stops))
         self.held = b""
         self.matched: str | None = None
 
     def feed(self, piece: bytes) -> bytes:
         if not self._stops:
             return piece
-        data = self.held + piece
-        hits = [(at, stop) for stop in self._stops if (at := data.find(stop)) >= 0]
+        data, old = self.held + piece, len(self.held)
+        # A match ends in the new piece, or it would have been found before.
+        hits = [(at, stop) for stop in self._stops if (at := data.find(stop, max(0, old - len(stop) + 1))) >= 0]
         if hits:
             at, stop = min(hits)
             self.matched, self.held = stop.decode(), b""
             return data[:at]
-        safe = min(_partial_start(data, stop) for stop in self._stops)
+        # Each byte that fails here is released, and so is never tried again.
+        safe = next((at for at in range(len(data)) if self._begins_a_stop(data[at:])), len(data))
         self.held = data[safe:]
         return data[:safe]
 
+    def _begins_a_stop(self, text: bytes) -> bool:
+        index = bisect_left(self._stops, text)
+        return index < len(self._stops) and self._stops[index].startswith(text)
 
-def _partial_start(data: bytes, stop: bytes) -> int:
-    """Where the longest tail of `data` that `stop` starts with begins."""
-    at = data.find(stop[0], max(0, len(data) - len(stop) + 1))
-    while at >= 0 and not stop.startswith(data[at:]):
-        at = data.find(stop[0], at + 1)
-    return len(data) if at < 0 else at
+
+@functools.lru_cache(4)  # the choices of a request share theirs
+def _sorted_bytes(stops: tuple[str, ...]) -> list[bytes]:
+    return sorted(stop.encode() for stop in stops if stop)
 
 
 class ReplyText:

@@ -15,7 +15,9 @@ class Submission:
     Leaving its `with` block cancels whatever has not finished.
     """
 
-    def __init__(self, requests: int, notify: Callable[["Submission"], None]) -> None:
+    def __init__(self, requests: int, notify: Callable[["Submission"], None], owner: str = "") -> None:
+        self.owner = owner
+        self.rests_until = 0.0  # its sampling was costly, so until then it runs only if no one else does
         self.closed = False
         self.unfinished = requests
         self.usages: list[Usage] = []  # one for each request, kept up to date as it runs
@@ -56,6 +58,7 @@ class Submission:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+        self._events = []  # a slot remembers its last job, and so this
 
     def __aiter__(self) -> Self:
         return self

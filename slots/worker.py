@@ -4,6 +4,7 @@ A call is a module-level function and its arguments, all of which must pickle. A
 """
 
 import contextlib
+import importlib
 import os
 import resource
 import signal
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -32,11 +33,11 @@ class TooCostly(Exception):
 class Child:
     """One process, which keeps its modules' state between calls. It ends when this object does, or the server."""
 
-    def __init__(self, memory: int = MEMORY_BYTES) -> None:
+    def __init__(self, memory: int = MEMORY_BYTES, modules: Sequence[str] = ()) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             # -P keeps the working directory off the import path, and a group of its own keeps Ctrl-C away.
-            command = [sys.executable, "-P", "-m", __name__, str(memory)]
+            command = [sys.executable, "-P", "-m", __name__, str(memory), *modules]
             quiet = subprocess.DEVNULL
             self._process = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, process_group=0
@@ -91,6 +92,10 @@ class Worker:
         self._memory = memory
         self._idle: list[Child] = []
 
+    def start(self, *modules: str) -> None:
+        """Have a child import these now, so that the first call need not wait for it."""
+        self._idle.append(Child(self._memory, modules))
+
     def call(self, function: Callable[..., T], *arguments: Any, seconds: float) -> T:
         """Raises TooCostly past `seconds` of processor time, or past the memory cap."""
         child = self._take()
@@ -109,10 +114,12 @@ class Worker:
         return Child(self._memory)
 
 
-def _serve(memory: int) -> None:
+def _serve(memory: int, modules: Sequence[str]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # the inherited cap is lower still
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+    for module in modules:
+        importlib.import_module(module)
     connection = Connection(0)
     while True:
         function, arguments, seconds = connection.recv()
@@ -128,4 +135,4 @@ def _serve(memory: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve(int(sys.argv[1]), sys.argv[2:])

@@ -13,6 +13,7 @@ from slotwise.slots.step import (
     Fork,
     Import,
     Limits,
+    NotFinite,
     Shift,
     Span,
     SpanResult,
@@ -21,6 +22,7 @@ from slotwise.slots.step import (
     Transferred,
     Truncate,
     Unshare,
+    Wipe,
     pass_opening,
     repeat,
     sample_through,
@@ -28,6 +30,7 @@ from slotwise.slots.step import (
 from slotwise.slots.tokens import TokenCache
 
 VOCABULARY = 4  # few enough that drafts are often right
+OVERFLOWING = (1e6,)  # adapter scales that leave NaN in the pool, which spoils all output until it is wiped
 PIECES = [bytes([ord("a") + token]) for token in range(VOCABULARY)]
 
 
@@ -103,6 +106,8 @@ class FakeBackend:
         self.seconds_for = lambda rows: 0.01 + 0.0005 * rows
         self.splices = False  # whether shifted cells may be forked
         self.refuses_imports = False
+        self.spoiled = False
+        self.reading_seconds = lambda span: 0.0
 
     @property
     def used(self):
@@ -122,6 +127,7 @@ class FakeBackend:
         rows = sum(len(span.content) + span.extra_cells - span.repeats for span in plan.spans if not span.content.media)
         assert rows <= self.limits.batch
         assert sum(len(span.queries) for span in plan.spans) <= self.limits.outputs
+        self.spoiled |= bool(plan.spans) and plan.adapters == OVERFLOWING
         results = [self._compute(span) for span in plan.spans]
         assert self.used <= self.limits.cells, "the pool overflowed"
         if self.fail_next and plan.spans:
@@ -170,6 +176,9 @@ class FakeBackend:
                 if not self.refuses_imports:
                     self.sequences[sequence] = [replace(cell, owners={sequence}) for cell in pickle.loads(state)]
                     transferred.imports.add(operation)
+            case Wipe():
+                assert self.used == 0
+                self.spoiled = False
             case Unshare(sequence):
                 copies = [replace(cell, owners={sequence}) for cell in self.sequences[sequence]]
                 self._remove(sequence, 0, float("inf"))
@@ -205,7 +214,9 @@ class FakeBackend:
             cells.append(Cell(content, position, seen[-1], {span.sequence}))
         self.computed += len(span.content)
         query_results = [LogprobResult([seen[query.index]]) for query in span.queries]
-        result = SpanResult(query_results)
+        if self.spoiled and (span.queries or span.sampler):
+            return SpanResult(error=NotFinite())
+        result = SpanResult(query_results, reading_seconds=self.reading_seconds(span))
         if span.sampler:
             rows = seen[len(span.content) + len(span.opening) - 1 :]
             if span.opening:

@@ -1,10 +1,10 @@
 """Generating text: the one task behind chat and completions in every dialect."""
 
-import math
 import secrets
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 from slotwise.server.conversation import Conversation
 from slotwise.server.errors import RequestError
@@ -14,14 +14,17 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.constraints import Constraints
 from slotwise.server.tasks.options import Options
 from slotwise.server.tasks.output_log import OutputLog
-from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, checked_token, raw_prompt, too_long
+from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, raw_prompt, too_long
 from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
+from slotwise.server.tasks.sampling import sampling_of
 from slotwise.server.tasks.truncation import without_middle, without_oldest_turns
 from slotwise.server.templates.reply_plan import ReplyPlan
 from slotwise.slots import request as scheduled
+from slotwise.slots.abandonment import stop_if_abandoned
+from slotwise.slots.client import scope_of
 from slotwise.slots.llama.grammars.compiler import GrammarError
-from slotwise.slots.llama.grammars.guide import Guide
-from slotwise.slots.llama.sampling.sampler import ChainSampler
+from slotwise.slots.llama.sampling.late import LateSampler
+from slotwise.slots.llama.sampling.sampler import ChainSampler, SharedParts
 from slotwise.slots.request import (
     ContextShift,
     Finished,
@@ -48,7 +51,7 @@ __all__ = [
 ]
 
 MAX_CHOICES = 1024  # prompts times n
-_LARGEST_BIAS = 1e6
+MAX_LOGPROBS = 1_000_000  # that one request may gather: tokens, times alternatives, times choices
 
 
 def refuse_unless_generating(runtime: Runtime) -> None:
@@ -71,6 +74,22 @@ def _blaming_the_request() -> Iterator[None]:
         raise RequestError(str(error)) from None
 
 
+def _check_choices(count: int) -> None:
+    if count > MAX_CHOICES:
+        raise RequestError(f"{count} choices were asked for; the limit is {MAX_CHOICES}")
+
+
+def _check_prompt_logprobs(tokens: int, options: Options) -> None:
+    if (count := tokens * options.n * max(1, options.logprobs or 0)) > MAX_LOGPROBS:
+        raise RequestError(f"the prompt would get {count:,} log-probabilities; the limit is {MAX_LOGPROBS:,}")
+
+
+def _no_longer_than(request: Request, tokens: int) -> Request:
+    assert isinstance(request.goal, Generate)
+    limit = request.goal.max_tokens
+    return replace(request, goal=replace(request.goal, max_tokens=tokens if limit is None else min(limit, tokens)))
+
+
 class Generation:
     """The replies to one request, `n` for each prompt. Nothing is computed until the events are read."""
 
@@ -84,10 +103,9 @@ class Generation:
         self.usages: list[Usage] = []  # one for each choice, once it is submitted
         self.output = OutputLog()  # written only if it must outlive its connection
         self.runtime = runtime
-        self._guides: list[Guide] = []
+        self._samplers: list[LateSampler] = []
         self.options = options
-        if len(prompts) * options.n > MAX_CHOICES:
-            raise RequestError(f"{len(prompts) * options.n} choices were asked for; the limit is {MAX_CHOICES}")
+        _check_choices(len(prompts) * options.n)
         if options.truncate and options.context_shift:
             prompts = [without_middle(runtime, prompt, self._shift(prompt).keep, options) for prompt in prompts]
         for prompt in prompts:
@@ -95,7 +113,9 @@ class Generation:
                 raise RequestError("the prompt is empty")
             if len(prompt.tokens) >= runtime.limits.window:
                 raise too_long(len(prompt.tokens), runtime.limits.window)
-        self.sampling = self._sampling()
+        if options.prompt_logprobs:
+            _check_prompt_logprobs(sum(len(prompt.tokens) for prompt in prompts), options)
+        self.sampling = sampling_of(runtime, options)
         constraints = runtime.service(Constraints)
         self._plan: ReplyPlan | None = None
         if conversation is None:
@@ -103,8 +123,10 @@ class Generation:
         else:
             self._plan, self._new_guide = constraints.for_chat(conversation, prompts[0].text, options)
         self._pieces = constraints.speller.pieces if self._plan or self._new_guide else runtime.vocabulary.plain_pieces
+        self._shared = SharedParts(self.sampling, runtime.vocabulary, runtime.limits.window)
+        self._opening: tuple[int, ...] = ()
         with _blaming_the_request():
-            self.requests = [self._request(prompt, choice) for prompt in prompts for choice in range(options.n)]
+            self.requests = [request for prompt in prompts for request in self._requests(prompt)]
 
     async def events(self) -> AsyncGenerator[list[Event], None]:
         """Events as they happen. Closing the generator cancels the work."""
@@ -112,9 +134,15 @@ class Generation:
         with _blaming_the_request(), self.runtime.scheduler.submit(self.requests) as submission:
             self.usages += submission.usages
             async for events in submission:
+                for event in events:
+                    if isinstance(event, Finished):
+                        self._samplers[event.index].release()
                 yield list(_split(events, splitters))
 
     async def replies(self) -> list[Reply]:
+        if self.options.logprobs is not None:  # they are all held until the end
+            most = max(1, MAX_LOGPROBS // (len(self.requests) * max(1, self.options.logprobs)))
+            self.requests = [_no_longer_than(request, most) for request in self.requests]
         prefills: dict[int, Prefilled] = {}
         deltas: list[list[Delta]] = [[] for _ in self.requests]
         replies: dict[int, Reply] = {}
@@ -133,35 +161,30 @@ class Generation:
         """Close the reasoning of every choice, as a spent budget does. Raises RequestError if that cannot be done."""
         if not self.options.reasoning_control:
             raise RequestError("the request did not set reasoning_control")
-        if not any([guide.end_reasoning() for guide in self._guides]):  # noqa: C419 (every guide must be told)
+        if not any([sampler.end_reasoning() for sampler in self._samplers]):  # noqa: C419 (each must be told)
             raise RequestError("the reply is not reasoning")
 
-    def _sampling(self) -> Sampling:
-        try:
-            sampling = self.runtime.sampling.updated(self.options.sampling)
-        except ValueError as error:
-            raise RequestError(str(error)) from None
-        if self.options.logit_bias is None:
-            return sampling
-        biases = []
-        for key, bias in self.options.logit_bias:
-            tokens = self.runtime.vocabulary.tokenize(key) if isinstance(key, str) else [key]
-            bounded = -math.inf if bias < -_LARGEST_BIAS else min(bias, _LARGEST_BIAS)
-            biases += [(checked_token(self.runtime, token, "logit_bias"), bounded) for token in tokens]
-        return replace(sampling, logit_bias=tuple(biases))
+    def _requests(self, prompt: Prompt) -> list[Request]:
+        stop_if_abandoned()
+        scored = prompt.tokens.tokens[1:] if self.options.prompt_logprobs else ()
+        queries = [LogprobQuery(index, (token,), self.options.logprobs or 0) for index, token in enumerate(scored)]
+        return [self._request(prompt, queries, choice) for choice in range(self.options.n)]
 
-    def _request(self, prompt: Prompt, choice: int) -> Request:
+    def _sampler(self, prompt: Prompt, sampling: Sampling) -> LateSampler:
+        runtime, options = self.runtime, self.options
+        arguments = (runtime.vocabulary, prompt.tokens.tokens, runtime.limits.window, options.logprobs)
+        make = partial(ChainSampler, sampling, *arguments, options.post_sampling_probs, shared=self._shared)
+        self._samplers.append(sampler := LateSampler(make, self._new_guide))
+        if len(self._samplers) == 1:  # built now, so that a fault is known before any reply begins
+            self._opening = sampler.build().opening()
+        return sampler
+
+    def _request(self, prompt: Prompt, queries: Sequence[LogprobQuery], choice: int) -> Request:
         runtime, options, settings = self.runtime, self.options, self.runtime.settings
-        vocabulary, tokens = runtime.vocabulary, prompt.tokens.tokens
-        sampling = self.sampling
+        vocabulary, sampling = runtime.vocabulary, self.sampling
         if sampling.seed != -1:
             sampling = replace(sampling, seed=sampling.seed + choice)
-        guide = self._new_guide() if self._new_guide else None
-        if guide:
-            self._guides.append(guide)
-        sampler = ChainSampler(
-            sampling, vocabulary, tokens, runtime.limits.window, options.logprobs, options.post_sampling_probs, guide
-        )
+        sampler = self._sampler(prompt, sampling)
         limit = settings.n_predict if options.max_tokens is None else options.max_tokens
         shifts = settings.context_shift if options.context_shift is None else options.context_shift
         goal = Generate(
@@ -174,17 +197,14 @@ class Generation:
             sampling=sampling,
             min_indent=options.n_indent,
             line_deadline=options.t_max_predict_ms / 1000 if options.t_max_predict_ms > 0 else None,
-            opening=sampler.opening(),
+            opening=self._opening,
         )
-        queries = []
-        if options.prompt_logprobs:
-            queries = [LogprobQuery(index, (token,), options.logprobs or 0) for index, token in enumerate(tokens[1:])]
         reuse = settings.cache_prompt if options.cache_prompt is None else options.cache_prompt
         return Request(
             prompt.tokens,
             goal,
             queries,
-            scope=(options.owner, options.cache_salt),
+            scope=scope_of(options.owner, options.cache_salt),
             reuse_cache=reuse,
             checkpoints=prompt.checkpoints,
             history=prompt.history,
@@ -234,4 +254,5 @@ def _chat_generation(runtime: Runtime, conversation: Conversation, options: Opti
 
 async def complete(runtime: Runtime, prompts: Sequence[RawPrompt], options: Options) -> Generation:
     refuse_unless_generating(runtime)
+    _check_choices(len(prompts) * options.n)
     return await runtime.prepare(lambda: Generation(runtime, [raw_prompt(runtime, p) for p in prompts], options))

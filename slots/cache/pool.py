@@ -7,7 +7,19 @@ from slotwise.slots.cache.match import begins_with, longest_prefix, overlaps
 from slotwise.slots.cache.store import Store
 from slotwise.slots.request import PUBLIC, Scope
 from slotwise.slots.slot import KvSequence
-from slotwise.slots.step import Export, Fork, Import, Limits, Operation, Shift, State, Transferred, Truncate, Unshare
+from slotwise.slots.step import (
+    Export,
+    Fork,
+    Import,
+    Limits,
+    Operation,
+    Shift,
+    State,
+    Transferred,
+    Truncate,
+    Unshare,
+    Wipe,
+)
 from slotwise.slots.tokens import TokenCache
 
 EVICTION_BLOCK = 32  # each removal scans the engine's whole pool, so take a few cells at once
@@ -105,6 +117,14 @@ class Pool:
             if begins_with(tokens, sequence.cache, len(sequence.cache)):
                 self.truncate(sequence, 0)
         self.store.erase(tokens, scope)
+
+    def wipe(self) -> None:
+        """Drop every idle sequence without copying it, and zero the engine's memory. Working ones must be empty."""
+        for sequence in list(self.idle.values()):
+            self.truncate(sequence, 0)
+        self._leaving.clear()
+        self.operations.append(Wipe())
+        self.operations.sort(key=lambda operation: isinstance(operation, Import))  # what is on its way in survives
 
     def grow(self, sequence: KvSequence, count: int) -> None:
         """Reserve KV cells for a span. Its tokens join the cache only once they are computed."""

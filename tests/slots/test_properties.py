@@ -9,8 +9,10 @@ import pytest
 
 from slotwise.slots.cache.disk import Disk
 from slotwise.slots.cache.store import Store
+from slotwise.slots.client import Client, serving
+from slotwise.slots.errors import Unservable
 from slotwise.slots.policy import Drafting, Policy
-from slotwise.slots.request import ContextShift, LogprobQuery, Request, Score
+from slotwise.slots.request import ContextShift, LogprobQuery, Output, Prefilled, Request, Score
 from slotwise.slots.tokens import Media, TokenCache
 from tests import fakes
 
@@ -92,6 +94,12 @@ def random_request(rng, prompt, window):
     )
 
 
+def outcome(events, index):
+    events = [event for event in events if event.index == index]
+    reply = [sample.token for event in events if isinstance(event, Output) for sample in event.samples]
+    return reply, [r.values[0] for event in events if isinstance(event, Prefilled) for r in event.query_results]
+
+
 @pytest.mark.parametrize("seed", range(120))
 async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
     rng = random.Random(seed)
@@ -120,22 +128,31 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
     )
     prompts = []
 
-    async def client():
-        for _ in range(4):
+    async def client(owner):
+        for _ in range(3):
             await server.ticks(rng.choice([0, 0, 10, 80]))
-            request = random_request(rng, random_prompt(rng, prompts, window), window)
-            prompts.append(request.prompt)
-            sampler_seed = request.generates and request.goal.sampler.state
-            with server.scheduler.submit([request]) as stream:
+            count = rng.choice([1, 1, 1, 1, 4])
+            requests = [random_request(rng, random_prompt(rng, prompts, window), window) for _ in range(count)]
+            prompts.extend(request.prompt for request in requests)
+            seeds = [request.generates and request.goal.sampler.state for request in requests]
+            with serving(Client(owner)), server.scheduler.submit(requests) as stream:
                 await server.ticks(rng.choice([0, 0, rng.randint(1, 120)]))  # a slow reader
                 if rng.random() < 0.15:
                     continue  # or one that leaves
-                reply, query_results, _ = await server.read(stream)
-            assert (reply, query_results) == alone(request, window, sampler_seed)
-            prompts.append(request.prompt.copy())
-            prompts[-1].tokens.extend(reply)
+                events = [event async for batch in stream for event in batch]
+            for index, request in enumerate(requests):
+                assert outcome(events, index) == alone(request, window, seeds[index])
+                prompts.append(request.prompt.copy())
+                prompts[-1].tokens.extend(outcome(events, index)[0])
 
-    await asyncio.gather(*(client() for _ in range(6)))
+    async def overflow():
+        for _ in range(rng.choice([0, 0, 3])):
+            await server.ticks(rng.randint(0, 200))
+            with pytest.raises(Unservable, match="overflow"):
+                prompt = random_prompt(rng, prompts, window)
+                await server.finish(fakes.generation(prompt, 5, adapters=fakes.OVERFLOWING))
+
+    await asyncio.gather(overflow(), *(client(rng.choice("kkl")) for _ in range(6)))
     await server.ticks(20)
     assert (server.scheduler._slots, server.scheduler.queued) == ([], 0)
     assert server.scheduler._pool.ledger.pinned == 0

@@ -12,7 +12,7 @@ import numpy as np
 from slotwise.server.decisions.questions import Answer, Query, Question, Verdict, default_answer
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.decide.cloze import Caller, Cloze, Frame, fill
+from slotwise.server.tasks.decide.cloze import MAX_ENDING_TOKENS, Caller, Cloze, Frame, fill
 from slotwise.server.tasks.decide.correction import Matrix, softmax
 from slotwise.server.tasks.decide.methods import Method, method_for
 from slotwise.server.tasks.decide.wording import Wording, as_text, wording_of
@@ -66,10 +66,11 @@ class ChatDecider:
             raise RequestError("state: must not be null")
         wordings = [wording_of(question) for question in query.questions]
         frame = Frame(self._runtime, as_text(query.state), query.images)
-        askings = []
+        askings, room = [], MAX_ENDING_TOKENS
         for question, wording in zip(query.questions, wordings, strict=True):
             method = method_for(self.method, wording)
-            clozes = [Cloze(self._runtime, frame, blank) for blank in method.blanks]
+            clozes = [Cloze(self._runtime, frame, blank, room) for blank in method.blanks]
+            room -= clozes[0].ending_tokens
             askings.append(_Asking(question, wording, hashlib.sha256(repr(wording).encode()).digest(), method, clozes))
         return askings
 

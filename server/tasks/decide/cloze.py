@@ -21,10 +21,12 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.correction import Matrix
 from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens, too_long
+from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.request import LogprobQuery, Request, Score, Usage
 
 _QUESTION_GOES_HERE = "ZQXJ"
-_WAVE = 128  # requests queued at once: each holds a copy of the state, and other callers get a turn between waves
+_WAVE = 128  # requests queued at once: each holds a copy of the state
+MAX_ENDING_TOKENS = 250_000  # in one decision; each is a node of a tree
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +68,9 @@ class Frame:
 class Cloze:
     """One blank about one state. `fill` gives it its scores."""
 
-    def __init__(self, runtime: Runtime, frame: Frame, blank: Blank) -> None:
+    def __init__(self, runtime: Runtime, frame: Frame, blank: Blank, room: int = MAX_ENDING_TOKENS) -> None:
+        """`room` is how many tokens its endings may have in all."""
+        stop_if_abandoned()
         refuse_if_hopeless(runtime, len(blank.question) + max(map(len, blank.endings)))
         tokenizer = runtime.template.tokenizer
         question = tokenizer.escape(f"\n\nQuestion: {blank.question}", tags=True) + frame.closing
@@ -77,6 +81,9 @@ class Cloze:
         self.cached = 0
         if (longest := self.length + max(map(len, endings)) - 1) > runtime.limits.window:
             raise too_long(longest, runtime.limits.window)
+        self.ending_tokens = sum(map(len, endings))
+        if self.ending_tokens > room:
+            raise RequestError(f"the options of all the questions pass the limit of {MAX_ENDING_TOKENS:,} tokens")
         self._root = _Node()
         self._ends = [self._add(ending) for ending in endings]
 

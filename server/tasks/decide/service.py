@@ -10,6 +10,7 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.calibration import Calibration, identity, read_calibration
 from slotwise.server.tasks.decide.chat import ChatDecider
 from slotwise.server.tasks.decide.methods import REVISION
+from slotwise.slots.client import current_client, serving
 
 _NO_DECIDER = "this model is served for embeddings; decisions need a chat model or a decision model"
 
@@ -65,7 +66,8 @@ class Decisions:
         if self._decider is None:
             raise RequestError(_NO_DECIDER, kind="not_supported_error")
         same_adapters = self._runtime.scheduler.adapters == self._adapters
-        verdict = await self._decider.decide(query)
+        with serving(current_client()):  # its parts enter the queue as one request, also from Python
+            verdict = await self._decider.decide(query)
         if not (self._calibrations and same_adapters):
             return verdict
         return await self._runtime.prepare(self._calibrated, query, verdict)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from slotwise.slots.llama.grammars.compiler import check, forced_tokens
 from slotwise.slots.llama.grammars.speller import Speller
+from slotwise.slots.llama.grammars.trial import check, forced_tokens
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer

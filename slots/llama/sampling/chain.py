@@ -30,21 +30,27 @@ def active_stages(s: Sampling) -> list[str]:
     return [stage for stage in s.samplers if active.get(stage)]
 
 
-def build_chain(s: Sampling, vocabulary: Vocabulary, seed: int) -> Any:
+def new_dry(s: Sampling, vocabulary: Vocabulary) -> Any:
+    """Slow: it looks for each breaker in every token."""
     breakers = [breaker.encode() for breaker in s.dry_sequence_breakers if breaker]
+    return lib.llama_sampler_init_dry(
+        vocabulary.handle,
+        s.dry_multiplier,
+        s.dry_base,
+        s.dry_allowed_length,
+        s.dry_penalty_last_n,
+        (ctypes.c_char_p * len(breakers))(*breakers),
+        len(breakers),
+    )
+
+
+def build_chain(s: Sampling, vocabulary: Vocabulary, seed: int, dry: Any = None) -> Any:
+    """`dry` is an unused DRY stage to copy."""
     makers: dict[str, Callable[[], Any]] = {
         "penalties": lambda: lib.llama_sampler_init_penalties(
             vocabulary.size, s.repeat_last_n, s.repeat_penalty, s.frequency_penalty, s.presence_penalty
         ),
-        "dry": lambda: lib.llama_sampler_init_dry(
-            vocabulary.handle,
-            s.dry_multiplier,
-            s.dry_base,
-            s.dry_allowed_length,
-            s.dry_penalty_last_n,
-            (ctypes.c_char_p * len(breakers))(*breakers),
-            len(breakers),
-        ),
+        "dry": lambda: lib.llama_sampler_clone(dry) if dry else new_dry(s, vocabulary),
         "top_n_sigma": lambda: lib.llama_sampler_init_top_n_sigma(s.top_n_sigma),
         "top_k": lambda: lib.llama_sampler_init_top_k(s.top_k),
         "typ_p": lambda: lib.llama_sampler_init_typical(s.typical_p, s.min_keep),

@@ -16,7 +16,7 @@ from slotwise.slots.llama.grammars.guide import Guide
 from slotwise.slots.llama.models.vocabulary import Vocabulary
 from slotwise.slots.llama.sampling import logits as rows
 from slotwise.slots.llama.sampling.candidates import Candidates
-from slotwise.slots.llama.sampling.chain import active_stages, build_chain
+from slotwise.slots.llama.sampling.chain import active_stages, build_chain, new_dry
 from slotwise.slots.request import Floats, LogprobResult, SampledToken, SamplingError
 from slotwise.slots.sampling import Sampling
 
@@ -25,6 +25,17 @@ _USUAL_CANDIDATES = 128
 _FEW_BANS = 64
 
 _accept = quick("llama_sampler_accept", None, ctypes.c_void_p, ctypes.c_int32)
+
+
+class SharedParts:
+    """What is slow to make for a sampler, and the same for every choice of a request."""
+
+    def __init__(self, settings: Sampling, vocabulary: Vocabulary, window: int) -> None:
+        self.bias = _bias(settings, vocabulary)
+        self.dry = None
+        if "dry" in active_stages(settings):
+            self.dry = new_dry(_fitted(settings, window), vocabulary)
+            weakref.finalize(self, lib.llama_sampler_free, self.dry).atexit = False
 
 
 class ChainSampler:
@@ -37,22 +48,18 @@ class ChainSampler:
         logprobs: int | None = None,
         after_sampling: bool = False,
         guide: Guide | None = None,
+        shared: SharedParts | None = None,
     ) -> None:
         """`logprobs` is how many alternatives to report: the model's own, or those left `after_sampling`."""
-        # These two size buffers in the engine.
-        settings = replace(
-            settings,
-            repeat_last_n=_within(settings.repeat_last_n, window),
-            dry_penalty_last_n=_within(settings.dry_penalty_last_n, window),
-        )
+        settings, shared = _fitted(settings, window), shared or SharedParts(settings, vocabulary, window)
         seed = settings.seed % 2**32
-        chain = build_chain(settings, vocabulary, secrets.randbits(31) if seed == _RANDOM_SEED else seed)
+        chain = build_chain(settings, vocabulary, secrets.randbits(31) if seed == _RANDOM_SEED else seed, shared.dry)
         weakref.finalize(self, lib.llama_sampler_free, chain).atexit = False
         self._chain = ctypes.cast(chain, ctypes.c_void_p).value or 0
         self._candidates = Candidates(_USUAL_CANDIDATES)
         self._logprobs = logprobs
         self._after_sampling = after_sampling
-        self._bias = _bias(settings, vocabulary)
+        self._bias = shared.bias
         self._guide = guide
         self._end_tokens = vocabulary.end_tokens
         self._started = False
@@ -161,8 +168,10 @@ class ChainSampler:
         _accept(self._chain, token)
 
 
-def _within(length: int, window: int) -> int:
-    return window if length < 0 else min(length, window)
+def _fitted(settings: Sampling, window: int) -> Sampling:
+    """These two lengths size buffers in the engine."""
+    repeat, dry = (window if n < 0 else min(n, window) for n in (settings.repeat_last_n, settings.dry_penalty_last_n))
+    return replace(settings, repeat_last_n=repeat, dry_penalty_last_n=dry)
 
 
 def _bias(settings: Sampling, vocabulary: Vocabulary) -> tuple[NDArray[np.intp], Floats] | None:

@@ -1,6 +1,7 @@
 """Runs step plans on llama.cpp."""
 
 import ctypes
+import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -20,14 +21,16 @@ from slotwise.slots.llama.step.marks import decode_marked
 from slotwise.slots.llama.step.seats import Seats
 from slotwise.slots.llama.step.sequences import EngineMemory, Sequences, remove_cells
 from slotwise.slots.llama.step.vision import Projector
-from slotwise.slots.request import Embed, Floats, LogprobResult
+from slotwise.slots.request import Embed, Floats, LogprobResult, Sampler, SamplingError
 from slotwise.slots.step import (
+    NotFinite,
     Span,
     SpanResult,
     StepError,
     StepPlan,
     StepResult,
     Transferred,
+    Wipe,
     pass_opening,
     repeat,
     sample_through,
@@ -37,6 +40,7 @@ from slotwise.slots.tokens import Media, TokenCache
 
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
 _REMEMBERED_ROWS = 256
+_LONGEST_SAMPLING = 1  # seconds for one token, during which every other reply waits
 _logits = quick("llama_get_logits_ith", _pointer, _pointer, _int)
 
 
@@ -83,6 +87,8 @@ class LlamaBackend:
         self._model.kernels.select()
         transferred = Transferred(room=plan.archive_room)
         for operation in plan.operations:
+            if isinstance(operation, Wipe):
+                lib.llama_memory_clear(self._memory.handle, True)
             self._sequences.apply(operation, transferred)
             if self.head:
                 self.head.apply(operation)
@@ -123,6 +129,8 @@ class LlamaBackend:
         """At once: whatever the engine does next may overwrite the state that a sequence returns to."""
         for span, result in zip(spans, results, strict=True):
             end = span.position + len(span.content) + result.accepted
+            if isinstance(result.error, NotFinite):  # the whole sequence is about to go
+                continue
             if result.accepted < len(span.draft) and not remove_cells(self._memory.handle, span.sequence, end, -1):
                 result.error = StepError("the engine could not take back a draft")
 
@@ -177,18 +185,29 @@ class LlamaBackend:
         self._adapters = scales
 
     def _read(self, span: Span, start: int) -> SpanResult:
-        if span.embed:
-            return SpanResult(self._read_vectors(span, span.embed, start))
-        result = SpanResult([rows.read(self._row(start + p.index), p.tokens, p.top) for p in span.queries])
-        if span.sampler:
-            last = start + len(span.content) + len(span.opening) - 1
-            try:
-                if span.opening:
-                    pass_opening(span.sampler, self._row(last), result)
-                sample_through(span.sampler, span.draft, lambda offset: self._row(last + offset), result)
-            except Exception as error:  # whatever went wrong is this request's alone
-                result.error = error
+        result, started = SpanResult(), time.thread_time()
+        try:
+            if span.embed:
+                return SpanResult(self._read_vectors(span, span.embed, start))
+            found = [rows.read(self._row(start + query.index), query.tokens, query.top) for query in span.queries]
+            if span.sampler:
+                self._sample(span, span.sampler, start + len(span.content) + len(span.opening) - 1, result)
+            result.query_results = found
+        except NotFinite as error:
+            result.error = error
+        result.reading_seconds = time.thread_time() - started
         return result
+
+    def _sample(self, span: Span, sampler: Sampler, last: int, result: SpanResult) -> None:
+        started = time.thread_time()
+        try:
+            if span.opening:
+                pass_opening(sampler, self._row(last), result)
+            sample_through(sampler, span.draft, lambda offset: self._row(last + offset), result)
+        except Exception as error:  # whatever went wrong is this request's alone
+            result.error = error
+        if time.thread_time() - started > _LONGEST_SAMPLING * max(1, result.accepted):
+            result.error = SamplingError(f"its grammar or samplers take over {_LONGEST_SAMPLING} second for a token")
 
     def _read_vectors(self, span: Span, embed: Embed, start: int) -> list[LogprobResult]:
         if embed.pooled:
@@ -206,6 +225,8 @@ class LlamaBackend:
             if len(self._rows) >= _REMEMBERED_ROWS:
                 self._rows.clear()
             row = self._rows[address] = np.frombuffer(memoryview(self._row_type.from_address(address)), np.float32)
+        if not row.item(0) < math.inf:  # a NaN or infinity in the hidden state reaches every logit
+            raise NotFinite
         return row
 
     def close(self) -> None:
@@ -220,4 +241,7 @@ class LlamaBackend:
 def _vector(pointer: Any, width: int) -> LogprobResult:
     if not pointer:
         raise StepError(f"the model gave no output vector: {take_error()}")
-    return LogprobResult(np.ctypeslib.as_array(pointer, (width,)).copy())
+    vector = np.ctypeslib.as_array(pointer, (width,)).copy()
+    if np.isnan(vector).any():
+        raise NotFinite
+    return LogprobResult(vector)

@@ -18,7 +18,7 @@ from slotwise.slots.llama.step.context import ContextOptions, create_context, fr
 from slotwise.slots.llama.step.marks import DECODE, add_token, set_output, set_position
 from slotwise.slots.llama.step.sequences import remove_cells, share_cells
 from slotwise.slots.request import Floats
-from slotwise.slots.step import Fork, Operation, Shift, Span, SpanResult, Truncate, Unshare
+from slotwise.slots.step import Fork, Operation, Shift, Span, SpanResult, Truncate, Unshare, Wipe
 
 _MOST_UNREAD = 32  # while no drafts are wanted, tokens are read in batches, which is far cheaper
 _FLOATS = ctypes.POINTER(ctypes.c_float)
@@ -62,6 +62,8 @@ class Head:
                 self._cut(sequence, start)
             case Shift(sequence) | Unshare(sequence):
                 self._cut(sequence, 0)
+            case Wipe():
+                lib.llama_memory_clear(self._memory, True)
 
     def follow(self, spans: Sequence[Span], starts: Sequence[int], results: Sequence[SpanResult]) -> None:
         """Note the tokens that the main model has just computed and kept. `starts` are the spans' first rows."""

@@ -13,6 +13,7 @@ from slotwise.server.decisions.questions import Answer, Query, Question
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import as_text
+from slotwise.slots.client import scope_of
 
 router = new_router("Decisions")
 
@@ -48,7 +49,7 @@ async def read_query(runtime: Runtime, data: bytes, parts: dict[str, bytes], own
     def parse() -> tuple[Query, list[Source]]:
         body = parse_body(data)
         state, questions, sources = separate_images(body, parts)
-        return Query(state, questions, (), (owner, body.cache_salt or ""), body.priority or 0), sources
+        return Query(state, questions, (), scope_of(owner, body.cache_salt or ""), body.priority or 0), sources
 
     query, sources = await runtime.prepare(parse)
     return replace(query, images=tuple(await load_images(runtime, sources)))

@@ -17,6 +17,7 @@ from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
 from slotwise.server.tasks.decide.trained.spans import SpanHead
 from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import too_long
+from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.request import Request
 
 _READOUTS: dict[ReadoutKind, type[Readout]] = {
@@ -65,6 +66,7 @@ class TrainedDecider:
         passes: list[Pass] = []
         checkpoints: tuple[int, ...] = ()
         for one in self._readout.passes(sheet, items):
+            stop_if_abandoned()
             # Refusing at once spares tokenising an oversized state for every other question.
             if len(one.request.prompt) > limits.window:
                 raise too_long(len(one.request.prompt), limits.window)
