@@ -133,6 +133,7 @@ class Generation:
         splitters = [self._plan.splitter() if self._plan else None for _ in self.requests]
         with _blaming_the_request(), self.runtime.scheduler.submit(self.requests) as submission:
             self.usages += submission.usages
+            yield []  # from here on, the request cannot be refused
             async for events in submission:
                 for event in events:
                     if isinstance(event, Finished):
