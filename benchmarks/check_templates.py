@@ -1,4 +1,5 @@
 """Has each of the engine's templates write calls, then parses them back and holds them against the grammar.
+Then has each render the histories of `histories.py`.
 
 python -m benchmarks.check_templates "$(python scripts/engine.py source)/models/templates"
 """
@@ -6,10 +7,12 @@ python -m benchmarks.check_templates "$(python scripts/engine.py source)/models/
 import json
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
+from benchmarks import histories
 from slotwise.server.conversation import Conversation, Message, Tool, ToolCall
 from slotwise.server.parsers.formats.generic import GENERIC
 from slotwise.server.parsers.parts import CallArguments, CallStart, Reasoning, Text
@@ -132,20 +135,39 @@ def check(template, every_cut=True):
     assert not accepts(plan.grammar, written(template, [(FORECAST.name, {"city": "Oslo"})])), "days can be left out"
 
 
+@cache
+def chat_templates(folder):
+    """By name. Those for speech synthesis take one text and no conversation."""
+    paths = (path for path in sorted(Path(folder).glob("*.jinja")) if not path.stem.endswith("-tts"))
+    return {path.stem: load(path.read_text(encoding="utf-8")) for path in paths}
+
+
 def survey(folder, every_cut=True):
     """For each template that mentions tools: its name, the style of its calls, and what is wrong, if anything."""
-    for path in sorted(Path(folder).glob("*.jinja")):
-        source = path.read_text(encoding="utf-8")
-        if "tool" not in source:
+    for name, template in chat_templates(folder).items():
+        if "tool" not in template.source:
             continue
-        template = load(source)
         calls = template.renderer(ASKED).calls
         try:
             check(template, every_cut)
             problem = "its own format is not recognised; it gets the generic one" if calls is GENERIC else ""
         except Exception as error:
             problem = str(error) or repr(error)
-        yield path.stem, calls.style.name, problem
+        yield name, calls.style.name, problem
+
+
+def report_histories(folder):
+    shapes, templates = histories.every_shape(), chat_templates(folder)
+    grown = [(shape, tools) for shape in histories.COMMON if len(shape) > 1 for tools in (False, True)]
+    whole, kept = [], []
+    for name, template in templates.items():
+        faults = dict(histories.faults(template, shapes))
+        whole += [not fault for fault in faults.values()]
+        kept += [histories.keeps_prefix(template, shape, tools) for shape, tools in grown]
+        if wrong := [f"{shape}: {fault}" for shape, fault in faults.items() if fault]:
+            print(f"{name:52} {len(wrong):4} histories fail, such as {wrong[0][:100]}")
+    print(f"{sum(whole):,} of {len(whole):,} histories render with every text, under {len(templates)} templates")
+    print(f"{sum(kept):,} of {len(kept):,} common histories keep the prefix that they had one message earlier")
 
 
 if __name__ == "__main__":
@@ -153,3 +175,4 @@ if __name__ == "__main__":
     for name, style, problem in rows:
         print(f"{name:52} {style:9} {problem or 'ok'}")
     print(f"{sum(not problem for *_, problem in rows)} of {len(rows)} round-trip in their own format")
+    report_histories(sys.argv[1])

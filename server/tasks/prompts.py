@@ -7,9 +7,13 @@ from os.path import commonprefix
 from slotwise.server.conversation import IMAGE_MARK, Conversation, Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.overflow import refuse_if_hopeless as refuse_if_hopeless
+from slotwise.server.tasks.overflow import refuse_if_overlong, texts_of
+from slotwise.server.tasks.overflow import too_long as too_long
 from slotwise.server.templates.system_prompt import with_system_prompt
+from slotwise.server.templates.tokenizer import unescape
 from slotwise.slots.llama.binding.native import EngineError
-from slotwise.slots.tokens import TokenCache
+from slotwise.slots.tokens import MEDIA, TokenCache
 
 RawPrompt = Sequence[str | int | Image]  # text, token ids and images, to be joined
 
@@ -19,8 +23,7 @@ _SHORTEST_CHECKPOINT = 16
 _UNSTABLE_TAIL = 4  # tokens that may change when a raw prompt is extended
 # A long prompt is often a document and a question. It gets checkpoints at three distances from its end.
 _GAP_SHARE, _SHORTEST_GAP, _LONGEST_GAP = 12, 48, 512
-# Counting the tokens of an oversized prompt is a courtesy, paid only up to this many bytes.
-_ALWAYS_COUNTED = 1 << 20
+_SPACES = b" \t\n\r\v\f"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,24 +33,6 @@ class Prompt:
     checkpoints: tuple[int, ...] = ()
     text: str = ""  # what the template wrote
     history: range = range(0)  # as in a Request
-
-
-def too_long(tokens: int, window: int, exact: bool = True) -> RequestError:
-    """LiteLLM recognises an overflow by llama-server's wording, and LangChain by OpenAI's code."""
-    return RequestError(
-        f"request ({'' if exact else 'at least '}{tokens} tokens) exceeds the available context size "
-        f"({window} tokens), try increasing it (context_length_exceeded)",
-        kind="exceed_context_size_error",
-        n_prompt_tokens=tokens,
-        n_ctx=window,
-    )
-
-
-def refuse_if_hopeless(runtime: Runtime, characters: int) -> None:
-    """Spare the tokeniser text that could not fit even if every token were the longest there is."""
-    fewest = characters // runtime.vocabulary.longest_piece
-    if characters > _ALWAYS_COUNTED and fewest > runtime.limits.window:
-        raise too_long(fewest, runtime.limits.window, exact=False)
 
 
 def checked_token(runtime: Runtime, token: int, field: str) -> int:
@@ -65,9 +50,11 @@ def image_tokens(runtime: Runtime, image: Image) -> TokenCache:
         raise RequestError(f"cannot use an image: {error}") from None
 
 
-def rendered_tokens(runtime: Runtime, text: str, images: Sequence[Image] = (), add_bos: bool = True) -> TokenCache:
-    """Tokens for what a template wrote, with an image at each of its marks."""
-    refuse_if_hopeless(runtime, len(text))
+def rendered_tokens(
+    runtime: Runtime, text: str, images: Sequence[Image] = (), add_bos: bool = True, counted: int = 0
+) -> TokenCache:
+    """Tokens for what a template wrote, with an image at each of its marks. `counted` is `refuse_if_overlong`'s."""
+    refuse_if_overlong(runtime, [unescape(text)], counted)
     first, *rest = text.split(IMAGE_MARK)
     if len(rest) != len(images):
         raise RequestError(f"the model's template placed {len(rest)} of the {len(images)} images")
@@ -81,31 +68,49 @@ def rendered_tokens(runtime: Runtime, text: str, images: Sequence[Image] = (), a
     return tokens
 
 
-def chat_prompt(runtime: Runtime, conversation: Conversation, shifts: bool = False) -> Prompt:
-    template, limits = runtime.template, runtime.limits
+def chat_text(runtime: Runtime, conversation: Conversation, counted: int = MAX_TOKENIZED_CHARACTERS) -> str:
+    """What the template writes, for a conversation that already has the operator's system prompt."""
     if len(conversation.messages) > MAX_MESSAGES:
         raise RequestError(f"there are {len(conversation.messages)} messages; the limit is {MAX_MESSAGES}")
-    refuse_if_hopeless(runtime, sum(len(message.content) for message in conversation.messages))
+    refuse_if_overlong(runtime, texts_of(conversation), counted)
+    return runtime.template.render(conversation)
+
+
+def chat_prompt(runtime: Runtime, conversation: Conversation, shifts: bool = False, counted: int = 0) -> Prompt:
+    template, limits = runtime.template, runtime.limits
     conversation = with_system_prompt(conversation, runtime.system_prompt)
-    text = template.render(conversation)
-    tokens = rendered_tokens(runtime, text, [image for message in conversation.messages for image in message.images])
+    text = chat_text(runtime, conversation, counted)
+    images = [image for message in conversation.messages for image in message.images]
+    tokens = rendered_tokens(runtime, text, images, counted=counted)
     if limits.rewinds and not (shifts or runtime.settings.context_shift):
         return Prompt(tokens, text=text)
     opening = TokenCache(template.tokenizer.tokenize(template.preamble(conversation).partition(IMAGE_MARK)[0]))
     preamble = tokens.common_prefix(opening, len(opening))
-    if limits.rewinds:
+    if limits.rewinds or len(tokens) > limits.window:
         return Prompt(tokens, preamble, text=text)
     # The next turn shares the history, but its template may rewrite the reply and the opening before it.
     history = template.render(replace(conversation, add_generation_prompt=False, continues=False))
-
-    def tokens_before(offset: int) -> int:
-        return len(tokens) - max(1, len(template.tokenizer.tokenize(text[offset:], add_bos=False)))
-
-    end = tokens_before(len(commonprefix([text, history])))  # noqa: RUF071
+    ending = text[len(commonprefix([text, history])) :]  # noqa: RUF071
+    end = min(_tokens_before(runtime, tokens, ending), len(tokens) - 1)
     last = conversation.messages[-1] if len(conversation.messages) > 1 else None
-    offset = text.rfind(last.content.strip()) if last and not last.images else -1
-    last_message = tokens_before(len(text[:offset].rstrip())) - 1 if offset > 0 else 0
+    words = last.content.strip() if last and not last.images else ""
+    after = text[::-1].find(words[::-1]) if words else -1  # rfind can take quadratic time, and find cannot
+    last_message = 0
+    if after >= 0:
+        last_message = _tokens_before(runtime, tokens, text[len(text[: -after - len(words)].rstrip()) :]) - 1
     return _with_checkpoints(runtime, Prompt(tokens, preamble, text=text), end, last_message)
+
+
+def _tokens_before(runtime: Runtime, prompt: TokenCache, ending: str) -> int:
+    """How many tokens precede the text that ends a prompt. White space is not measured: tokenisers add and drop it."""
+    spelled, pieces = unescape(ending).replace(IMAGE_MARK, "").encode(errors="replace"), runtime.vocabulary.pieces
+    left, index = len(spelled.translate(None, _SPACES)), len(prompt)
+    for token in reversed(prompt.tokens):
+        size = len(pieces[token].translate(None, _SPACES)) if token != MEDIA else 0
+        if left <= 0 and (size or token == MEDIA or not spelled[:1].isspace()):
+            break
+        left, index = left - size, index - 1
+    return index
 
 
 def _with_checkpoints(runtime: Runtime, prompt: Prompt, end: int, last_message: int = 0) -> Prompt:
@@ -151,7 +156,7 @@ def detokenize(runtime: Runtime, tokens: Sequence[int]) -> str:
 
 def raw_prompt(runtime: Runtime, parts: RawPrompt) -> Prompt:
     """Control-token text counts as control tokens here, and only leading text gets a BOS."""
-    refuse_if_hopeless(runtime, sum(len(part) for part in parts if isinstance(part, str)))
+    refuse_if_overlong(runtime, (part for part in parts if isinstance(part, str)))
     tokens = joined(runtime, parts, "prompt", add_special=True, parse_special=True)
     if runtime.limits.rewinds:
         return Prompt(tokens)

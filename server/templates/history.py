@@ -11,6 +11,7 @@ from slotwise.server.conversation import Message, Tool, ToolCall
 from slotwise.server.parsers.formats import generic
 from slotwise.server.parsers.formats.calls import CallFormat
 from slotwise.server.templates.tokenizer import PromptTokenizer
+from slotwise.server.templates.turns import Order, merged, ordered, paired
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,8 @@ class Capabilities:
     text_arguments: bool = False
     null_content: bool = False  # calls are written only for a message with no content at all
     short_ids: bool = False
+    named_callers: bool = True  # a message with calls may have a name
+    tags_in_replies: bool = True  # an earlier reply may hold the tags of the template's channels
     written_calls: CallFormat | None = None  # the template drops calls, so they go into the content
 
 
@@ -38,26 +41,40 @@ def tool_as_json(tool: Tool) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
+def simplified(tool: Tool) -> Tool:
+    """A tool that any template can list: its schema moves to its description, and only the names stay."""
+    properties = tool.parameters.get("properties")
+    names = {name: {"description": ""} for name in properties} if isinstance(properties, dict) else {}
+    schema = json.dumps(tool.parameters, ensure_ascii=False)
+    description = f"{tool.description} Its parameters follow this JSON Schema: {schema}".lstrip()
+    return replace(tool, description=description, parameters={"type": "object", "properties": names})
+
+
 def as_json(
-    messages: list[Message], capabilities: Capabilities, tokenizer: PromptTokenizer, instructions: str = ""
+    messages: list[Message],
+    capabilities: Capabilities,
+    tokenizer: PromptTokenizer,
+    instructions: str = "",
+    order: Order | None = None,
 ) -> list[dict[str, Any]]:
     """Escaping comes first, so that calls and the `instructions` on tools can use the model's control tokens."""
-    names = {call.id: call.name for message in messages for call in message.tool_calls}
-    messages = [_escaped(message, names, tokenizer) for message in messages]
+    order = order or Order()
+    messages = list(paired([_escaped(message, capabilities, tokenizer) for message in messages], order))
     if instructions:
         opening = leading_system(messages)
-        messages = [_joined([*opening, Message("system", instructions)], "\n\n"), *messages[len(opening) :]]
+        messages = [merged([*opening, Message("system", instructions)], "\n\n"), *messages[len(opening) :]]
     if not capabilities.parallel_calls:
         messages = list(_one_call_at_a_time(messages))
     if not capabilities.tool_role:
         messages = list(_without_tool_role(messages))
-    if not capabilities.system_role:
+    ends_with_user = bool(messages) and messages[-1].role == "user"
+    if not capabilities.system_role or not (order.system_before_results or ends_with_user):
         messages = _without_system_role(messages)
     elif not capabilities.later_system:
         opening = leading_system(messages)
-        first = [_joined(opening, "\n\n")] if opening else []
+        first = [merged(opening, "\n\n")] if opening else []
         messages = first + _without_system_role(messages[len(opening) :])
-    return [_message_as_json(message, capabilities, tokenizer) for message in messages]
+    return [_message_as_json(message, capabilities, tokenizer) for message in ordered(messages, order)]
 
 
 def leading_system(messages: list[Message]) -> list[Message]:
@@ -70,10 +87,12 @@ def without_old_reasoning(messages: list[Message]) -> list[Message]:
     return [replace(message, reasoning="") for message in messages[:latest]] + messages[latest:]
 
 
-def _escaped(message: Message, names: dict[str, str], tokenizer: PromptTokenizer) -> Message:
-    texts = [message.content, message.reasoning, message.name or names.get(message.tool_call_id, "")]
-    content, reasoning, name = tokenizer.escape(texts, tags=message.role in ("user", "tool"))
-    return replace(message, content=content, reasoning=reasoning, name=name)
+def _escaped(message: Message, capabilities: Capabilities, tokenizer: PromptTokenizer) -> Message:
+    texts = [message.content, message.reasoning, message.name]
+    tags = message.role in ("user", "tool") or not capabilities.tags_in_replies
+    content, reasoning, name = tokenizer.escape(texts, tags)
+    calls = tuple(replace(call, name=tokenizer.escape(call.name, tags=True)) for call in message.tool_calls)
+    return replace(message, content=content, reasoning=reasoning, name=name, tool_calls=calls)
 
 
 def _message_as_json(message: Message, capabilities: Capabilities, tokenizer: PromptTokenizer) -> dict[str, Any]:
@@ -89,7 +108,7 @@ def _message_as_json(message: Message, capabilities: Capabilities, tokenizer: Pr
     if calls and capabilities.null_content:
         fields["content"] = None
     optional = {
-        "name": message.name,
+        "name": message.name if capabilities.named_callers or not calls else "",
         capabilities.reasoning_key: ""
         if calls and content and capabilities.reasoning_or_content
         else message.reasoning,
@@ -121,33 +140,24 @@ def _call_as_json(call: ToolCall, capabilities: Capabilities) -> dict[str, Any]:
 
 def _id(call_id: str, capabilities: Capabilities) -> str:
     """Mistral's templates insist on nine letters and digits."""
-    if not capabilities.short_ids or not call_id or (len(call_id) == 9 and call_id.isalnum()):
+    if not capabilities.short_ids or not call_id or (len(call_id) == 9 and call_id.isascii() and call_id.isalnum()):
         return call_id
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
 
-def _joined(messages: list[Message], separator: str) -> Message:
-    return replace(messages[0], content=separator.join(message.content for message in messages))
-
-
 def _one_call_at_a_time(messages: list[Message]) -> Iterator[Message]:
     """Give each call a turn of its own, followed by its result."""
-    waiting: list[ToolCall] = []
-    turn = Message("assistant")
-    for message in messages:
-        if message.role == "tool" and waiting:
-            call = next((call for call in waiting if call.id == message.tool_call_id), waiting[0])
-            waiting.remove(call)
-            yield replace(turn, tool_calls=(call,))
+    waiting: dict[str, ToolCall] = {}
+    turn = Message("assistant")  # its words go with its first call
+    for message in [*messages, None]:
+        answered = message and message.role == "tool" and message.tool_call_id in waiting
+        for id in [message.tool_call_id] if message and answered else list(waiting):
+            yield replace(turn, tool_calls=(waiting.pop(id),))
             turn = Message("assistant")
-        elif waiting:
-            yield from (replace(turn, tool_calls=(call,)) for call in waiting)
-            waiting = []
-        if len(message.tool_calls) > 1:
-            turn, waiting = message, list(message.tool_calls)
-        else:
+        if message and len(message.tool_calls) > 1:
+            turn, waiting = message, {call.id: call for call in message.tool_calls}
+        elif message:
             yield message
-    yield from (replace(turn, tool_calls=(call,)) for call in waiting)
 
 
 def _without_tool_role(messages: list[Message]) -> Iterator[Message]:
@@ -163,14 +173,15 @@ def _without_tool_role(messages: list[Message]) -> Iterator[Message]:
 
 def _without_system_role(messages: list[Message]) -> list[Message]:
     """Fold each system message into the user's turn or the tool's result beside it."""
-    merged: list[Message] = []
-    joinable = False
+    runs: list[list[Message]] = []
     for message in messages:
         is_system = message.role == "system"
-        previous = merged[-1].role if merged else ""
-        if (is_system and previous in ("user", "tool")) or (joinable and previous == message.role == "user"):
-            merged[-1] = _joined([merged[-1], message], "\n")
+        role, last = (runs[-1][0].role, runs[-1][-1].role) if runs else ("", "")
+        if (is_system and role in ("system", "user", "tool")) or (
+            last == "system" and role != "tool" and message.role == "user"
+        ):
+            runs[-1].append(message)
         else:
-            merged.append(replace(message, role="user") if is_system else message)
-        joinable = is_system
-    return merged
+            runs.append([message])
+    turns = (merged(run, "\n") for run in runs)
+    return [replace(turn, role="user") if turn.role == "system" else turn for turn in turns]

@@ -2,9 +2,11 @@
 
 import json
 import re
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from slotwise.server.conversation import Message, Tool, ToolCall
@@ -13,9 +15,12 @@ from slotwise.server.parsers.formats import generic
 from slotwise.server.parsers.formats.calls import KEY_1, KEY_2, SAMPLE, CallFormat, shared_start
 from slotwise.server.parsers.formats.channels import find_channels
 from slotwise.server.parsers.formats.recognition import CALL_IDS, TOOL_NAMES, recognise
-from slotwise.server.templates import history
+from slotwise.server.templates import history, sandbox
+from slotwise.server.templates.effort import Efforts
 from slotwise.server.templates.history import Capabilities
+from slotwise.server.templates.learn_order import learn_order
 from slotwise.server.templates.tokenizer import PromptTokenizer
+from slotwise.server.templates.turns import Order
 
 Render = Callable[[dict[str, Any]], str]
 
@@ -23,6 +28,7 @@ _QUESTION, _ANSWER, _THOUGHT, _EXTRA = "ZQQUESTION", "ZQANSWER", "ZQTHOUGHT", "Z
 _ASKED, _ANSWERED = Message("user", _QUESTION), Message("assistant", _ANSWER)
 _PROPERTIES = {key: {"type": "string", "description": "Text"} for key in (KEY_1, KEY_2)}
 _TOOLS = [Tool(name, _EXTRA, {"type": "object", "properties": _PROPERTIES, "required": [KEY_1]}) for name in TOOL_NAMES]
+_ANY_ORDER = Order()
 _TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_|a-z]+\]|\[e~\[")
 # What some models end a turn with when it has calls.
 _CALL_ENDS = ("<|call|>", "<|calls|>", "<|eom_id|>", "<|tool_response>", "<|START_OF_TURN_TOKEN|>")
@@ -31,6 +37,14 @@ _CALL_ENDS = ("<|call|>", "<|calls|>", "<|eom_id|>", "<|tool_response>", "<|STAR
 def _calling(arguments: Sequence[dict[str, Any]], ids: Sequence[str] = CALL_IDS) -> Message:
     calls = map(ToolCall, ids, TOOL_NAMES, map(json.dumps, arguments))
     return Message("assistant", tool_calls=tuple(calls))
+
+
+def _for_translation(turn: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+    """TranslateGemma reads its two languages from each of the user's turns."""
+    languages = {name: variables.get(name, "en-GB") for name in ("source_lang_code", "target_lang_code")}
+    return (
+        turn | {"content": [{"type": "text", "text": turn["content"], **languages}]} if turn["role"] == "user" else turn
+    )
 
 
 def switches(thinking: bool, preserve: bool) -> dict[str, Any]:
@@ -63,9 +77,28 @@ class Renderer:
         self.calls = self._learn_calls()
         history_shown = self._try([_ASKED, replace(_ANSWERED, reasoning=_THOUGHT), _ASKED])
         self.preserves_reasoning = _THOUGHT in history_shown
+        self._orders = {
+            bool(tools): learn_order(partial(self._try, tools=tools, prompt=True)) for tools in ((), _TOOLS)
+        }
+        self._efforts = Efforts(source, lambda variables: self._try([_ASKED], prompt=True, thinking=True, **variables))
 
     def render(self, messages: list[Message], tools: Sequence[Tool], variables: dict[str, Any]) -> str:
         """`variables` are already escaped."""
+        write = partial(self._write, variables=self._efforts.fitted(variables), order=self._orders[bool(tools)])
+        deadline = time.thread_time() + sandbox.SECONDS
+        try:
+            return write(messages, tools)
+        except RequestError:
+            # Templates that walk a schema themselves trip over valid ones, such as a list of types.
+            listable = [
+                tool if time.thread_time() > deadline or self._try([_ASKED], [tool]) else history.simplified(tool)
+                for tool in tools
+            ]
+            if listable == list(tools):
+                raise
+            return write(messages, listable)
+
+    def _write(self, messages: list[Message], tools: Sequence[Tool], variables: dict[str, Any], order: Order) -> str:
         instructions = ""
         if tools and not self.capabilities.lists_tools:
             instructions, tools = self._tokenizer.escape(generic.describe(tools)) + self.calls.example, ()
@@ -74,7 +107,9 @@ class Renderer:
         if "'\\nToday is ' + datetime" in self._source:  # FireFunction has names of its own
             functions = json.dumps([tool["function"] for tool in listed], ensure_ascii=False, indent=2)
             given |= {"functions": functions, "datetime": datetime.now().strftime("%b %d %Y")}
-        turns = history.as_json(messages, self.capabilities, self._tokenizer, instructions)
+        turns = history.as_json(messages, self.capabilities, self._tokenizer, instructions, order)
+        if 'content["source_lang_code"]' in self._source:
+            turns = [_for_translation(turn, variables) for turn in turns]
         try:
             return self._render(self._constants | given | variables | {"messages": turns})
         except Exception as error:  # a template can raise anything
@@ -95,9 +130,18 @@ class Renderer:
         ends = (text.find(end, final) for end in (self.end_of_turn, self._constants["eos_token"], *_CALL_ENDS) if end)
         return text[: min((end for end in ends if end >= 0), default=len(text))].rstrip()
 
-    def _try(self, messages: list[Message], tools: Sequence[Tool] = (), prompt: bool = False) -> str:
+    def _try(
+        self,
+        messages: list[Message],
+        tools: Sequence[Tool] = (),
+        prompt: bool = False,
+        order: Order = _ANY_ORDER,
+        **variables: Any,
+    ) -> str:
         try:
-            return self.render(messages, tools, switches(True, True) | {"add_generation_prompt": prompt})
+            return self._write(
+                messages, tools, switches(True, True) | variables | {"add_generation_prompt": prompt}, order
+            )
         except RequestError:
             return ""
 
@@ -130,6 +174,8 @@ class Renderer:
         )
         wordy = replace(replies[1], content=_ANSWER)
         self._adopt(lambda: self._try([_ASKED, wordy], _TOOLS), {"reasoning_or_content": True})
+        tagged = Message("assistant", "<|channel|>final<|message|>")
+        self._adopt(lambda: self._try([_ASKED, tagged]), {"tags_in_replies": False})
 
     def _learn_calls(self) -> CallFormat:
         def recognised() -> CallFormat | None:
@@ -154,4 +200,5 @@ class Renderer:
         )
         self._adopt(lambda: _THOUGHT in round_trip([SAMPLE], CALL_IDS), {"tool_role": False})
         self._adopt(lambda: round_trip([SAMPLE], ["call_with_a_long_id"]), {"short_ids": True})
+        self._adopt(lambda: self._try([_ASKED, replace(_calling([SAMPLE]), name=_EXTRA)]), {"named_callers": False})
         return calls

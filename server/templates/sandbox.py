@@ -9,6 +9,8 @@ from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
+from slotwise.slots.abandonment import stop_if_abandoned
+
 SECONDS = 5.0  # of processor time for one rendering
 LONGEST = 1 << 26  # characters or items in any one value
 _PADDING = frozenset({"center", "ljust", "rjust", "zfill", "expandtabs"})  # each builds text of any length at once
@@ -17,6 +19,7 @@ _rendering = threading.local()
 
 
 def _checked(value: Any = None) -> Any:
+    stop_if_abandoned()
     if time.thread_time() > _rendering.deadline:
         raise SecurityError(f"it ran for more than {SECONDS:g} seconds")
     if isinstance(value, str | list | tuple):

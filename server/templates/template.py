@@ -11,6 +11,7 @@ from slotwise.server.parsers.formats.channels import Channels
 from slotwise.server.parsers.formats.reply_grammar import ReplyGrammar
 from slotwise.server.parsers.splitter import ReplySplitter, Syntax
 from slotwise.server.templates import history
+from slotwise.server.templates.effort import EFFORT_NAMES
 from slotwise.server.templates.jinja import compile_template
 from slotwise.server.templates.renderer import Render, Renderer, switches
 from slotwise.server.templates.reply_plan import ReasoningTags, ReplyPlan, callable_tools
@@ -64,7 +65,7 @@ class ChatTemplate:
             "supports_object_arguments": capabilities.written_calls is None and not capabilities.text_arguments,
             "supports_system_role": capabilities.system_role,
             "supports_preserve_reasoning": self._plain.preserves_reasoning,
-            "supports_reasoning_effort": "reasoning_effort" in source or "reasoning_strength" in source,
+            "supports_reasoning_effort": any(name in source for name in EFFORT_NAMES),
         }
 
     def renderer(self, conversation: Conversation) -> Renderer:
@@ -195,7 +196,7 @@ class ChatTemplate:
 
 
 def _reasoning_variables(thinking: bool | None, effort: str) -> dict[str, Any]:
-    variables: dict[str, Any] = {"reasoning_effort": effort, "reasoning_strength": effort} if effort else {}
+    variables: dict[str, Any] = dict.fromkeys(EFFORT_NAMES, effort) if effort else {}
     return variables if thinking is None else variables | {"enable_thinking": thinking, "thinking": thinking}
 
 

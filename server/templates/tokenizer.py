@@ -2,20 +2,35 @@
 
 import re
 from collections.abc import Iterable
+from itertools import groupby, pairwise
 from typing import Any
 
+from slotwise.slots.abandonment import stop_if_abandoned
+from slotwise.slots.llama.models.long_text import any_of
 from slotwise.slots.llama.models.vocabulary import Vocabulary
 
 # A lone surrogate cannot arrive in a request, which makes it a mark that no client can forge.
 _ESCAPE = "\udc00"
-
-
-def _any_of(texts: Iterable[str]) -> str:
-    return "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True)) or "(?!)"
+_STRIDE = 1 << 16  # characters searched in one call, which holds the GIL
+_LONGEST_SPELLING = 1024
 
 
 def _after_first_character_of(texts: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(f"(?=(?:{_any_of(text for text in texts if len(text) > 1)})).", re.DOTALL)
+    groups = groupby(sorted(text for text in texts if len(text) > 1), lambda text: text[0])
+    branches = (f"{re.escape(first)}(?={any_of(text[1:] for text in group)})" for first, group in groups)
+    return re.compile("|".join(branches) or "(?!)")
+
+
+def _escaped(text: str, pattern: re.Pattern[str]) -> str:
+    if not pattern.search(text, 0, _STRIDE) and len(text) <= _STRIDE:
+        return text
+    pieces = []
+    for start in range(0, len(text), _STRIDE):
+        stop_if_abandoned()
+        end = start + _STRIDE
+        marks = (found.end() for found in pattern.finditer(text, start, end + _LONGEST_SPELLING) if found.start() < end)
+        pieces.append(_ESCAPE.join(text[left:right] for left, right in pairwise((start, *marks, end))))
+    return "".join(pieces)
 
 
 class PromptTokenizer:
@@ -29,13 +44,12 @@ class PromptTokenizer:
         tags = [text for text in special if text[0] + text[-1] in ("<>", "[]") and text in template_source]
         self._control = _after_first_character_of(control)
         self._control_or_tag = _after_first_character_of({*control, *tags})
-        self._special = re.compile(f"({_any_of(special)})")
         self._newline = vocabulary.tokenize("\n")
 
     def escape(self, value: Any, tags: bool = False) -> Any:
         """A copy of a JSON value whose strings spell no control token, and optionally no tag."""
         if isinstance(value, str):
-            return (self._control_or_tag if tags else self._control).sub(rf"\g<0>{_ESCAPE}", value)
+            return _escaped(value, self._control_or_tag if tags else self._control)
         if isinstance(value, list):
             return [self.escape(item, tags) for item in value]
         if isinstance(value, dict):
@@ -50,7 +64,7 @@ class PromptTokenizer:
         return tokens
 
     def _tokenize_escaped(self, text: str) -> list[int]:
-        parts = self._special.split(text)  # text, token, text, ..., text
+        parts = self.vocabulary.special_pattern.split(text)  # text, token, text, ..., text
         specials = [self.vocabulary.special[part] for part in parts[1::2]]
         tokens: list[int] = []
         for before, plain, after in zip([None, *specials], parts[::2], [*specials, None], strict=True):

@@ -1,12 +1,15 @@
 """Text to tokens and back, from tables built once."""
 
 import ctypes
+import re
 from array import array
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
+from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.llama.binding.native import EngineError, lib, quick
-from slotwise.slots.llama.models.long_text import SHORT_TEXT, on_deep_stack, pieces_of
+from slotwise.slots.llama.models.long_text import SHORT_TEXT, any_of, on_deep_stack, pieces_of
 
 _UNKNOWN, _CONTROL, _USER_DEFINED, _LSTRIP, _RSTRIP = 1, 8, 16, 128, 256
 
@@ -72,22 +75,41 @@ class Vocabulary:
         """A token's text, or nothing for the -1 that stands for a token the model lacks."""
         return self.pieces[token].decode(errors="replace") if 0 <= token < self.size else ""
 
+    @cached_property
+    def special_pattern(self) -> re.Pattern[str]:
+        return re.compile(f"({any_of(self.special)})")
+
+    @cached_property
+    def _tag_pattern(self) -> re.Pattern[str]:
+        return re.compile(any_of(text for text, token in self.special.items() if not token.control))
+
     def tokenize(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
         if len(text) <= SHORT_TEXT:
             return self._tokenize(text, add_special, parse_special)
-        return on_deep_stack(lambda: self._tokenize_long(text, add_special, parse_special))
-
-    def _tokenize_long(self, text: str, add_special: bool, parse_special: bool) -> list[int]:
-        pieces = list(pieces_of(text))
-        if len(pieces) == 1:
+        pieces = pieces_of(text, self.special_pattern if parse_special else self._tag_pattern)
+        if (previous := next(pieces)) == text:
             return self._tokenize(text, add_special, parse_special)
-        tokens = [token for piece in pieces for token in self._tokenize(piece, False, parse_special)]
+        tokens = self._tokenize(previous, False, parse_special)
+        for piece in pieces:
+            last = self.text(tokens[-1]) if tokens else ""
+            lead = last if last in self.special and previous.endswith(last) else "\n"
+            tokens += self._tokenize_after(lead, piece, parse_special)
+            previous = piece
         around = self._tokenize("", add_special, False)
         leading = int(around[:1] == [self.bos])
         return around[:leading] + tokens + around[leading:]
 
+    def _tokenize_after(self, lead: str, text: str, parse_special: bool) -> list[int]:
+        """What comes before a text decides whether the tokeniser puts a space first, or strips one."""
+        before, tokens = (self._tokenize(each, False, parse_special) for each in (lead, lead + text))
+        return tokens[len(before) :] if tokens[: len(before)] == before else self._tokenize(text, False, parse_special)
+
     def _tokenize(self, text: str, add_special: bool, parse_special: bool) -> list[int]:
-        data = text.encode(errors="replace")
+        stop_if_abandoned()
+        call = partial(self._call_engine, text.encode(errors="replace"), add_special, parse_special)
+        return call() if len(text) <= SHORT_TEXT else on_deep_stack(call)
+
+    def _call_engine(self, data: bytes, add_special: bool, parse_special: bool) -> list[int]:
         capacity = len(data) + 8
         while True:
             tokens = array("i", bytes(4 * capacity))

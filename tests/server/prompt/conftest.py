@@ -1,16 +1,9 @@
-from functools import cache
-
 import pytest
 
-from benchmarks.check_templates import load
+from benchmarks.check_templates import chat_templates
 
 
 @pytest.fixture(scope="session")
 def shipped(engine_source):
     """One of the engine's templates, by name."""
-
-    @cache
-    def template(name):
-        return load((engine_source / "models" / "templates" / f"{name}.jinja").read_text(encoding="utf-8"))
-
-    return template
+    return chat_templates(engine_source / "models" / "templates").__getitem__

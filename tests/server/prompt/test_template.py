@@ -61,8 +61,8 @@ def test_a_requests_variables_take_precedence_over_the_flags():
 
 
 def test_a_templates_complaint_is_the_clients_error(shipped):
-    with pytest.raises(RequestError, match="roles must alternate"):
-        shipped("google-gemma-2-2b-it").render(Conversation([QUESTION, QUESTION]))
+    with pytest.raises(RequestError, match="Unsupported tool_call_format"):
+        shipped("IFM-K2-Horizon").render(replace(ASKED, variables={"tool_call_format": "morse"}))
 
 
 @pytest.mark.parametrize(
