@@ -18,6 +18,8 @@ from slotwise.server.api.dialects import (
     systemone,
     ui,
 )
+from slotwise.server.api.dialects.ollama import dialect as ollama
+from slotwise.server.api.dialects.ollama.wire import Greeting
 from slotwise.server.api.dialects.responses.store import ResponseStore
 from slotwise.server.api.http.access import Keys
 from slotwise.server.api.http.context import context_of
@@ -33,7 +35,7 @@ from slotwise.server.tasks.slot_files import SlotFiles
 
 _DIALECTS = [
     *(openai.DIALECT, responses.DIALECT, anthropic.DIALECT, systemone.DIALECT, openai_decisions.DIALECT),
-    *(embeddings.DIALECT, rerank.DIALECT, native.DIALECT, ops.DIALECT),
+    *(embeddings.DIALECT, rerank.DIALECT, native.DIALECT, ollama.DIALECT, ops.DIALECT),
 ]
 
 
@@ -59,6 +61,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_exception_handler(HTTPException, _refuse)
     if settings.ui:
         app.add_middleware(ui.Site, folder=settings.static_path)
+    app.add_middleware(Greeting)
     api_paths = [getattr(route, "path", "") for router in routers for route in router.routes]
     app.add_middleware(RequestMiddleware, app.state, ["/openapi.json", *api_paths], _DIALECTS)
     return app

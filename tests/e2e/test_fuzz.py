@@ -28,6 +28,7 @@ SOUND = {
     "/v1/messages": {"messages": user("Hi"), "max_tokens": 2},
     "/v1/systemone": {"state": "Hi", "questions": {"q": QUESTION | {"type": "noul"}}},
     "/v1/decisions": {"input": "Hi", "questions": [QUESTION | {"type": "predicate"}]},
+    "/api/generate": {"prompt": "Hi", "stream": False},
     "/v1/embeddings": {"input": "Hi"},
     "/v1/rerank": {"query": "Hi", "documents": ["Hello"]},
 }
@@ -70,7 +71,8 @@ def check(server, response, sent):
     failed = response.status_code >= 500 and response.status_code != 501
     assert not failed and '"server_error"' not in response.text, f"{sent!r}\n{response.text}\n{server.log[-2000:]}"
     if response.status_code >= 400:
-        assert response.json()["error"]["message"], sent
+        error = response.json()["error"]
+        assert error if isinstance(error, str) else error["message"], sent  # Ollama's is only a text
 
 
 def with_few_choices(body):
