@@ -1,11 +1,8 @@
 """Reads request bodies, within limits."""
 
 import asyncio
-import contextlib
 import re
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,9 +10,9 @@ import orjson
 from starlette.types import Receive
 
 from slotwise.server.errors import RequestError
+from slotwise.slots.client import current_client
 
 MAX_BODY_BYTES = 64 << 20  # as sent, and again once unpacked
-MAX_OPEN_BODY_BYTES = 512 << 20  # of one API key's large bodies, until they are answered
 LARGE_BODY_BYTES = 1 << 20
 MAX_JSON_DEPTH = 128
 MAX_JSON_VALUES = 2_000_000  # parsing multiplies a body of tiny values many times over
@@ -30,38 +27,10 @@ def _too_large(what: str) -> RequestError:
     return RequestError(f"the {what} is larger than the limit of {MAX_BODY_BYTES >> 20} MiB", 413)
 
 
-class BodyBudget:
-    """Bounds the memory that large bodies take together. Small ones always pass."""
-
-    def __init__(self) -> None:
-        self._held: Counter[str] = Counter()
-
-    @contextlib.contextmanager
-    def share(self, owner: str) -> Iterator[Callable[[int], None]]:
-        """Gives a function to call with one body's size, whenever that has grown."""
-        reserved = 0
-
-        def reserve(size: int) -> None:
-            nonlocal reserved
-            if size > max(reserved, LARGE_BODY_BYTES):
-                self._held[owner] += size - reserved
-                reserved = size
-                if self._held[owner] > MAX_OPEN_BODY_BYTES:
-                    message = f"large requests that are still open hold the limit of {MAX_OPEN_BODY_BYTES >> 20} MiB"
-                    raise RequestError(f"{message}; try again shortly", 429, "rate_limit_error")
-
-        try:
-            yield reserve
-        finally:
-            self._held[owner] -= reserved
-
-
-async def read_body(
-    receive: Receive, headers: dict[bytes, bytes], patience: float, reserve: Callable[[int], None] = lambda _: None
-) -> bytes:
+async def read_body(receive: Receive, headers: dict[bytes, bytes], patience: float) -> bytes:
     if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
         raise _too_large("body")
-    body = bytearray()
+    body, client = bytearray(), current_client()
     while True:
         try:
             async with asyncio.timeout(patience):
@@ -73,20 +42,27 @@ async def read_body(
         body += message.get("body", b"")
         if len(body) > MAX_BODY_BYTES:
             raise _too_large("body")
-        reserve(len(body))
+        await client.grow(len(message.get("body", b"")))
         if not message.get("more_body"):
             break
     encoding = headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
     if encoding == "zstd":
-        unpacked = await asyncio.to_thread(_unpack, bytes(body))
-        reserve(len(unpacked))
+        unpacked = await asyncio.to_thread(_unpack, body, LARGE_BODY_BYTES)
+        if unpacked is None:  # it may be of any size, so first wait for the room
+            await client.grow(MAX_BODY_BYTES)
+            unpacked = await asyncio.to_thread(_unpack, body, MAX_BODY_BYTES)
+            client.size -= MAX_BODY_BYTES
+        if unpacked is None:
+            raise _too_large("unpacked body")
+        await client.grow(len(unpacked))
         return unpacked
     if encoding != "identity":
         raise RequestError(f"Content-Encoding {encoding!r} is not supported; use zstd or none", 415)
     return bytes(body)
 
 
-def _unpack(data: bytes) -> bytes:
+def _unpack(data: bytearray, most: int) -> bytes | None:
+    """None if it is larger than `most`."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -94,11 +70,11 @@ def _unpack(data: bytes) -> bytes:
 
     unpacker = zstd.ZstdDecompressor()
     try:
-        body = unpacker.decompress(data, MAX_BODY_BYTES + 1)
+        body = unpacker.decompress(data, most + 1)
     except zstd.ZstdError as error:
         raise RequestError(f"the body is not valid zstd: {error}") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise _too_large("unpacked body")
+    if len(body) > most:
+        return None
     if not unpacker.eof or unpacker.unused_data:
         raise RequestError("the body is not one whole zstd frame")
     return body

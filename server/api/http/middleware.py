@@ -11,13 +11,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slotwise.server.api.http.access import Keys, Origins
-from slotwise.server.api.http.body import BodyBudget, ClientLeft, read_body
+from slotwise.server.api.http.body import ClientLeft, read_body
 from slotwise.server.api.http.context import KEY, RequestContext
 from slotwise.server.api.http.dialect import Dialect
 from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.routing import new_id
 from slotwise.server.errors import RequestError
-from slotwise.slots.client import Client, serving
+from slotwise.slots.client import Client, MemoryBudget, serving
 from slotwise.slots.request import Usage
 
 log = logging.getLogger("slotwise")
@@ -72,7 +72,7 @@ class RequestMiddleware:
         self._settings = state.settings
         self._keys: Keys = state.keys
         self._origins = Origins(state.settings)
-        self._bodies = BodyBudget()
+        self._budget = MemoryBudget()
         self._api_roots = {path.split("/")[1] for path in api_paths}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -123,10 +123,9 @@ class RequestMiddleware:
         # Bodies are JSON whatever they are labelled, since `curl -d` calls everything a form.
         if not headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
             scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
-        with self._bodies.share(context.owner) as reserve:
-            body = await read_body(receive, headers, self._settings.timeout, reserve)
-            with serving(Client(context.owner, len(body))):
-                await self._run_while_connected(scope, body, receive, reply)
+        with serving(Client(context.owner, budget=self._budget)):
+            body = await read_body(receive, headers, self._settings.timeout)
+            await self._run_while_connected(scope, body, receive, reply)
 
     async def _run_while_connected(self, scope: Scope, body: bytes, receive: Receive, reply: _Reply) -> None:
         unread: list[Message] = [{"type": "http.request", "body": body}]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from slotwise.server.api.common.images.pixels import decode_image
+from slotwise.server.api.common.images.pixels import count_pixels, decode_image
 from slotwise.server.api.common.images.sources import decode_inline, fetch, read_file
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
+from slotwise.slots.client import current_client
 
 # A few kilobytes of PNG can unpack to many megabytes, so the size of a body does not bound its images.
 _MOST_PIXELS_IN_ALL = 200_000_000
@@ -27,6 +28,7 @@ async def load_image(runtime: Runtime, url: str) -> Image:
 
 async def image_from_bytes(runtime: Runtime, data: bytes) -> Image:
     _require_projector(runtime)
+    await current_client().grow(3 * await runtime.prepare(count_pixels, data))
     return await runtime.prepare(decode_image, data)
 
 

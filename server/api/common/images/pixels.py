@@ -1,6 +1,8 @@
 """The bytes of an image file to the pixels that a person would see."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,17 +18,31 @@ MOST_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 
 
+def count_pixels(data: bytes) -> int:
+    """From the file's header alone."""
+    with _opened(data) as picture:
+        return picture.width * picture.height
+
+
 def decode_image(data: bytes) -> Image:
+    from PIL import ImageOps
+
+    with _opened(data) as picture:
+        ImageOps.exif_transpose(picture, in_place=True)
+        return Image(picture.width, picture.height, _as_rgb(picture).tobytes())
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator["Picture"]:
     from PIL import Image as Pillow
-    from PIL import ImageOps, UnidentifiedImageError
+    from PIL import UnidentifiedImageError
 
     too_large = RequestError(f"an image has more than {MOST_PIXELS:,} pixels: scale it down")
     try:
         with Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture:  # reads the header alone
             if picture.width * picture.height > MOST_PIXELS:
                 raise too_large
-            ImageOps.exif_transpose(picture, in_place=True)
-            return Image(picture.width, picture.height, _as_rgb(picture).tobytes())
+            yield picture
     except RequestError:
         raise
     except Pillow.DecompressionBombError:
