@@ -88,6 +88,8 @@ class Batcher:
             # A prompt that ends in this step would wait for its first token behind a full-size chunk of this one.
             delays = answers and not paced and slot.pending > budget
             fits = budget > 0 and len(chosen) < self.limits.spans and slot.job.adapters == self.adapters and not delays
+            if chosen and isinstance(slot.job.request.goal, Embed) != (chosen[0][1].embed is not None):
+                fits = False  # a step gives either vectors or logits
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
             slot.passed_over = 0 if span else slot.passed_over + 1
             if span:

@@ -145,6 +145,7 @@ def context_options(settings: Settings, purpose: Purpose) -> ContextOptions:
         key_type=settings.cache_type_k,
         value_type=settings.cache_type_v,
         embeddings=purpose.outputs_vectors,
+        switches=purpose.embeds and purpose.generates,
         pooling=purpose.pooling,
         default_window=purpose.default_window,
         rope=Rope(**{field.name: getattr(settings, field.name) for field in fields(Rope)}),
@@ -167,7 +168,8 @@ def wanted_rollback(settings: Settings) -> int:
 
 
 def draft_context_options(settings: Settings, options: ContextOptions) -> ContextOptions:
-    return replace(options, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v, rollback=0)
+    writing = replace(options, embeddings=False, switches=False, pooling="none", rollback=0)
+    return replace(writing, key_type=settings.draft_cache_type_k, value_type=settings.draft_cache_type_v)
 
 
 def warn_of_unmet(settings: Settings, model: Model, options: ContextOptions) -> None:

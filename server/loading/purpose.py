@@ -32,5 +32,8 @@ def purpose_of(model: Model, settings: Settings) -> Purpose:
             default_window=_DECISION_WINDOW,
         )
     if settings.embeddings or settings.reranking or not model.causal:
-        return Purpose(embeds=True, outputs_vectors=True, pooling="rank" if settings.reranking else settings.pooling)
+        pooling = "rank" if settings.reranking else settings.pooling
+        # A file that names its own pooling was trained to embed, and no longer to write.
+        writes = model.causal and pooling != "rank" and f"{model.architecture}.pooling_type" not in model.metadata
+        return Purpose(generates=writes, embeds=True, outputs_vectors=True, pooling=pooling)
     return Purpose(generates=True, pooling="none")

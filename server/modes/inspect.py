@@ -92,7 +92,9 @@ def _report(settings: Settings) -> dict[str, Any]:
 def _service(purpose: Purpose) -> str:
     if purpose.decision_type:
         return f"decisions ({purpose.decision_type})"
-    return "text" if purpose.generates else "embeddings or reranking"
+    if purpose.generates:
+        return "text and embeddings" if purpose.embeds else "text"
+    return "embeddings or reranking"
 
 
 def _attention(model: Model) -> str:

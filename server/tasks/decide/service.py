@@ -23,7 +23,9 @@ class Decisions:
         self._decider: Decider | None = None
         self._adapters = runtime.scheduler.adapters
         self.method = ""
-        if runtime.settings.decision_method != "auto" and (runtime.purpose.decision_type or runtime.purpose.embeds):
+        if runtime.settings.decision_method != "auto" and (
+            runtime.purpose.decision_type or not runtime.purpose.generates
+        ):
             raise StartupError("--decision-method is for chat models, and this is not one")
         if runtime.purpose.decision_type:
             from slotwise.server.tasks.decide.trained.decider import TrainedDecider

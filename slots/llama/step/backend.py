@@ -41,6 +41,7 @@ from slotwise.slots.tokens import Media, TokenCache
 _pointer, _int = ctypes.c_void_p, ctypes.c_int32
 _REMEMBERED_ROWS = 256
 _LONGEST_SAMPLING = 1  # seconds for one token, during which every other reply waits
+_set_embeddings = quick("llama_set_embeddings", None, _pointer, ctypes.c_bool)
 _logits = quick("llama_get_logits_ith", _pointer, _pointer, _int)
 
 
@@ -70,6 +71,7 @@ class LlamaBackend:
         self._row_type = ctypes.c_float * model.vocabulary.size
         self._rows: dict[int, Floats] = {}  # views of the engine's logits, by address
         self._adapters: tuple[float, ...] = ()
+        self._switches = options.switches
 
     def memory_use(self) -> dict[str, MemoryUse]:
         """By place, with the head's share. Empty if it cannot be measured."""
@@ -108,6 +110,8 @@ class LlamaBackend:
         spans = self._sequences.place(planned)
         started = time.perf_counter()
         self._use_adapters(plan.adapters)
+        if self._switches:
+            _set_embeddings(self._context, spans[0].embed is not None)
         text = []
         for index, span in enumerate(spans):
             if self._projector and span.content.media:

@@ -26,6 +26,7 @@ _POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 _ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
 MAX_SEQUENCES = 256
 _LONGEST_PASS = 8192  # unless -ub asks for more
+_MOST_LOGITS = 1 << 29  # that the engine may set room aside for, in a pass made long for the sake of pooling
 _MOST_CELLS = 1 << 26  # the engine fills in a record for each, even in a dry run, before it can fail
 _UNCACHED_STEP = 256  # a longer prompt still runs whole, alone
 CELL_PADDING = 256
@@ -81,6 +82,7 @@ class ContextOptions:
     full_sliding_cache: bool = False  # keep every token's KV cell in sliding-window layers too
     rollback: int = 0  # drafted tokens that a recurrent model can take back; each costs a copy of every state
     whole_outputs: bool = True  # whether one span may want logits for all of its rows
+    switches: bool = False  # with `embeddings`: a step gives either vectors or logits
 
 
 def longest_window(model: Model, rope: Rope) -> int:
@@ -107,6 +109,13 @@ def _padded(cells: int) -> int:
 
 def drafts_with_head(model: Model, options: ContextOptions) -> bool:
     return model.has_head and model.causal and not (options.embeddings or options.whole_outputs)
+
+
+def _longest_pass(model: Model, options: ContextOptions) -> int:
+    """A context that writes too has room for a row of logits for each token of a pass, so that is kept short."""
+    if not options.switches:
+        return _LONGEST_PASS
+    return min(_LONGEST_PASS, _MOST_LOGITS // model.vocabulary.size) if options.pooling in ("mean", "cls") else 0
 
 
 def create_context(model: Model, options: ContextOptions, head_of: Any = None) -> tuple[Any, Limits]:
@@ -137,7 +146,7 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
         params.n_rs_seq = max(0, min(options.rollback or ROLLBACK * drafts_with_head(model, options), micro_batch - 2))
     # The engine aborts on a batch size below its number of sequences, and warming up takes two tokens.
     # Steps still keep to the size that the user chose.
-    params.n_ubatch = max(2, micro_batch, params.n_seq_max, min(window, _LONGEST_PASS) if whole else 0)
+    params.n_ubatch = max(2, micro_batch, params.n_seq_max, min(window, _longest_pass(model, options)) * whole)
     if options.embeddings:  # with mean pooling, the engine aborts unless a pass divides evenly among the sequences
         params.n_seq_max = 1 << (params.n_seq_max - 1).bit_length()
         params.n_ubatch = _padded(params.n_ubatch)
@@ -147,7 +156,7 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
     params.n_threads, params.n_threads_batch = options.threads, options.batch_threads
     params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
     params.type_k, params.type_v = CACHE_TYPES[options.key_type], CACHE_TYPES[options.value_type]
-    params.embeddings, params.pooling_type = options.embeddings, _POOLING[options.pooling]
+    params.embeddings, params.pooling_type = options.embeddings and not options.switches, _POOLING[options.pooling]
     params.kv_unified = not (separate and seated)
     # The smaller cache never recycles a cell that sequences share. Seats share none there; without them it would fill.
     params.swa_full = not seated or options.full_sliding_cache
