@@ -9,9 +9,10 @@ import numpy as np
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.overflow import too_long
 from slotwise.server.tasks.prefill import prefill_all
-from slotwise.server.tasks.prompts import RawPrompt, joined, raw_prompt, rendered_tokens, too_long
-from slotwise.slots.request import Embed, Floats, LogprobQuery, Request, Usage
+from slotwise.server.tasks.prompts import RawPrompt, joined, raw_prompt, rendered_tokens
+from slotwise.slots.request import Embed, Floats, LogprobQuery, Prefilled, Request, Usage
 from slotwise.slots.tokens import MEDIA, TokenCache
 
 T = TypeVar("T")
@@ -131,11 +132,15 @@ async def read_vectors(
     vectors = []
     for start in range(0, len(prompts), _QUEUED_AT_ONCE):
         requests = await runtime.prepare(_requests, runtime, prompts[start : start + _QUEUED_AT_ONCE], owner)
-        for done in await prefill_all(runtime, requests):
-            vectors.append(np.array([row.values for row in done.query_results], np.float32))
-            if usages is not None:
-                usages.append(done.usage)
+        results = await prefill_all(runtime, requests)
+        vectors += await runtime.prepare(_matrices, results)
+        if usages is not None:
+            usages += [done.usage for done in results]
     return vectors
+
+
+def _matrices(results: Sequence[Prefilled]) -> list[Floats]:
+    return [np.stack([row.values for row in done.query_results], dtype=np.float32) for done in results]
 
 
 def _needs_one_pass(runtime: Runtime) -> bool:

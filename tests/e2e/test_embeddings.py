@@ -150,6 +150,21 @@ def test_rerank_shapes_and_refusals(ranker):
         assert expected in ranker.refusal("/rerank", query="q", **body)["message"]
 
 
+def test_a_long_pair_is_cut_when_asked_and_on_coheres_route(ranker):
+    def scored(route="/v1/rerank", query="who", document="cat " * 700, **fields):
+        reply = ranker.post(route, query=query, documents=[document], **fields)
+        return reply["usage"]["prompt_tokens"], round(reply["results"][0]["relevance_score"], 3)
+
+    assert scored(truncate=True) == scored("/v2/rerank") == scored(document="cat " * 508)
+    assert (
+        scored("/v2/rerank", max_tokens_per_doc=9) == scored(truncate_prompt_tokens=13) == scored(document="cat " * 9)
+    )
+    assert scored(query="who " * 700, truncation=True) == scored(query="who " * 255, document="cat " * 254)
+    assert scored(query="who " * 700, document="cat", truncate=True) == scored(query="who " * 508, document="cat")
+    assert ranker.post("/v2/rerank", query="q", documents=[])["results"] == []
+    assert ranker.post("/rerank", query="q", texts=[]) == []
+
+
 def test_each_server_refuses_what_it_does_not_serve(embedder, ranker, tiny_model_path):
     assert "--reranking" in embedder.refusal("/rerank", 501, query="a", documents=["b"])["message"]
     assert "/v1/rerank" in ranker.refusal(ROUTE, 501, input="a")["message"]

@@ -1,8 +1,8 @@
 """Embeddings: OpenAI's route, and llama-server's own."""
 
 import base64
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, starmap
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from pydantic import Field, StrictInt, field_validator
 from slotwise.server.api.common.images import load_images
 from slotwise.server.api.common.truncation import Truncating
 from slotwise.server.api.http.dialect import Dialect
+from slotwise.server.api.http.pieces import LargeJson
 from slotwise.server.api.http.routing import Body, Context, Json, Loaded, new_router
 from slotwise.server.conversation import IMAGE_MARK
 from slotwise.server.errors import RequestError
@@ -32,6 +33,7 @@ router = new_router("Embeddings")
 DIALECT = Dialect([router])
 
 _MEDIA_MARKER = "<__media__>"
+_ROWS_AT_ONCE = 32
 
 
 class ImageUrl(Body):
@@ -91,15 +93,15 @@ async def openai_embeddings(body: EmbeddingRequest, runtime: Loaded, context: Co
     vectors, context.usages = await compute(body, runtime, context.owner)
     tokens = sum(usage.prompt_tokens for usage in context.usages)
     if body.input is None:
-        return await runtime.prepare(_native_reply, body, runtime, vectors)
-    return await runtime.prepare(_openai_reply, body, runtime, vectors, tokens)
+        return _native_reply(body, runtime, vectors)
+    return _openai_reply(body, runtime, vectors, tokens)
 
 
 @router.post("/embeddings")
 @router.post("/embedding", include_in_schema=False)
 async def native_embeddings(body: EmbeddingRequest, runtime: Loaded, context: Context) -> Response:
     vectors, context.usages = await compute(body, runtime, context.owner)
-    return await runtime.prepare(_native_reply, body, runtime, vectors)
+    return _native_reply(body, runtime, vectors)
 
 
 async def compute(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple[list[Floats], list[Usage]]:
@@ -132,24 +134,30 @@ def cut_and_normalized(body: EmbeddingRequest, runtime: Runtime, rows: Floats) -
     return rows if runtime.backend.pooling == "none" else normalized(rows, norm)
 
 
+def _rows(body: EmbeddingRequest, runtime: Runtime, matrices: Sequence[Floats]) -> Iterator[Floats]:
+    """Normalised a few at a time, as the reply is sent."""
+    rows = chain.from_iterable(matrices)
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        yield from cut_and_normalized(body, runtime, np.stack(some))
+
+
 def _openai_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats], tokens: int) -> Response:
-    data: list[Json] = []
-    for index, row in enumerate(cut_and_normalized(body, runtime, np.concatenate(vectors))):
-        data.append({"embedding": row, "index": index, "object": "embedding"})
-        if body.encoding_format == "base64":
-            data[-1] |= {
-                "embedding": base64.b64encode(row.astype("<f4").tobytes()).decode(),
-                "encoding_format": "base64",
-            }
+    def item(index: int, row: Floats) -> Json:
+        if body.encoding_format == "float":
+            return {"embedding": _numbers(row), "index": index, "object": "embedding"}
+        packed = base64.b64encode(row.astype("<f4").tobytes()).decode()
+        return {"embedding": packed, "index": index, "object": "embedding", "encoding_format": "base64"}
+
+    data = starmap(item, enumerate(_rows(body, runtime, vectors)))
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return _reply({"model": body.model or runtime.name, "object": "list", "usage": usage, "data": data})
+    return LargeJson({"model": body.model or runtime.name, "object": "list", "usage": usage, "data": data})
 
 
 def _native_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats]) -> Response:
-    return _reply(
-        [{"index": index, "embedding": cut_and_normalized(body, runtime, rows)} for index, rows in enumerate(vectors)]
+    return LargeJson(
+        {"index": index, "embedding": map(_numbers, _rows(body, runtime, [rows]))} for index, rows in enumerate(vectors)
     )
 
 
-def _reply(content: object) -> Response:
-    return Response(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
+def _numbers(row: Floats) -> orjson.Fragment:
+    return orjson.Fragment(orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY))
