@@ -8,21 +8,27 @@ from slotwise.server.parsers.formats.calls import KEY_1
 from slotwise.server.parsers.formats.recognition import CALL_IDS, TOOL_NAMES
 from slotwise.server.templates.turns import Order
 
-# A letter for each message: System, User, Assistant, Empty reply, Call, Words with a call, and Result.
+# A letter for each message: System, User, Assistant, Empty reply, Call, Words with a call, Parallel calls, Result,
+# and a result with No id.
 _SAMPLES = {
     "system_before_results": ("SUCR",),
     "words_with_calls": ("UWR",),
     "words_with_old_calls": ("UWRAU",),
-    "repeated_ids": ("UCRCR",),
+    "repeated_ids": ("UCRCR", "UPNNCR"),
     "unanswered_calls": ("UC", "UCU", "UCA", "UCCR"),
     "user_after_calls": ("UCRU",),
     "repeats": ("UU", "UAAU", "UACR", "UUA"),
     "any_opening": ("AU", "SAU", "CRU"),
     "no_user": ("", "S", "SA", "CR"),
     "empty_replies": ("UEU",),
-    "stray_results": ("RU", "UR", "URU", "UARU", "UCRR", "UCUR", "URUR"),
+    "stray_results": ("RU", "UR", "URU", "UARU", "UCRR", "UCUR", "URRUR"),
 }
-_TEXTS = {"E": "", "C": "C", "W": "TC"}  # which have other texts than their content: T is the content, and C a call
+_TEXTS = {
+    "E": "",
+    "C": "C",
+    "P": "C",
+    "W": "TC",
+}  # which have other texts than their content: T is the content, and C a call
 _STRICTEST = Order(**{field.name: False for field in fields(Order)})
 
 
@@ -47,9 +53,10 @@ def learn_order(render: Callable[..., str]) -> Order:
 
 def _message(letter: str, index: int) -> Message:
     text = f"ZQ{index}T" if "T" in _TEXTS.get(letter, "T") else ""
-    if letter in "CW":
-        call = ToolCall(CALL_IDS[0], TOOL_NAMES[0], f'{{"{KEY_1}": "ZQ{index}C"}}')
-        return Message("assistant", text, tool_calls=(call,))
-    if letter == "R":
-        return Message("tool", text, tool_call_id=CALL_IDS[0])
+    if letter in "CWP":
+        ids = CALL_IDS[1::-1] if letter == "P" else CALL_IDS[:1]
+        calls = tuple(ToolCall(id, TOOL_NAMES[0], f'{{"{KEY_1}": "ZQ{index}C"}}') for id in ids)
+        return Message("assistant", text, tool_calls=calls)
+    if letter in "RN":
+        return Message("tool", text, tool_call_id=CALL_IDS[0] * (letter == "R"))
     return Message("system" if letter == "S" else "user" if letter == "U" else "assistant", text)
