@@ -36,6 +36,8 @@ ALIASES = {
     "server.api.responses": "server.api.dialects.responses",
     "server.api.systemone": "server.api.dialects.systemone",
     "server.api.ui": "server.api.dialects.ui",
+    "server.api.ui.highlight": "server.markdown.highlight",
+    "server.api.ui.markdown": "server.markdown.tree",
     "server.api.wire": "server.api.http.routing",
     "server.app": "server.api.app",
     "server.engine_options": "server.loading.engine_options",

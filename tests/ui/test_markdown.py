@@ -1,9 +1,12 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slotwise.server.api.dialects.ui.highlight import highlight
-from slotwise.server.api.dialects.ui.markdown import render
+from slotwise.server.markdown import bounded
+from slotwise.server.markdown.highlight import highlight
+from slotwise.server.markdown.tree import render
 
 
 def nodes(text):
@@ -51,6 +54,20 @@ def test_tables_and_task_lists():
 @pytest.mark.parametrize("source", ["*" * 3000 + "a" + "*" * 3000, ">" * 3000 + "a", "[" * 3000, "- " * 3000])
 def test_any_nesting_can_be_sent(smol, source):
     assert smol.post("/ui/markdown", texts=[source])[0]["done"]
+
+
+def test_a_tree_far_larger_than_its_text_is_sent_as_plain_text():
+    source = f"[a]: https://a.test/{'é' * 50_000}\n\n" + "[a] " * 12_000
+    plain = [["p", {"class": "plain"}, source]]
+    vast, ordinary = map(json.loads, bounded.render_all([source, "*a*"], growing=False))
+    assert vast["done"] == plain and ordinary == render("*a*")
+    assert json.loads(bounded.render_all([source], growing=True)[0]) == {"done": [], "lines": 0, "open": plain}
+
+
+def test_code_that_stalls_its_lexer_loses_only_its_colours():
+    code = (" " * 490 + "\n") * 60
+    (tree,) = bounded.render_all([f"# Title\n```c\n{code}```"], growing=False)
+    assert json.loads(tree)["done"] == [["h1", {}, "Title"], ["pre", {"language": "c"}, code]]
 
 
 def test_too_much_text_is_refused(smol):

@@ -1,19 +1,18 @@
 """/ui/markdown"""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 from fastapi import Response
 from pydantic import Field, model_validator
 
-from slotwise.server.api.http.routing import Body, Json, json_reply, new_router
+from slotwise.server.api.http.routing import Body, new_router
+from slotwise.server.markdown.bounded import render_all
+from slotwise.server.preparing import Preparers
 
 MAX_CHARACTERS = 200_000
 
 router = new_router("UI")
-# A thread of its own, so that pages never hold up the preparing of prompts.
-_renderer = ThreadPoolExecutor(1, "markdown")
+_renderers = Preparers()  # threads of its own, so that pages never hold up the preparing of prompts
 
 
 class MarkdownBody(Body):
@@ -29,10 +28,5 @@ class MarkdownBody(Body):
 
 @router.post("/ui/markdown", include_in_schema=False)
 async def markdown(body: MarkdownBody) -> Response:
-    return json_reply(await asyncio.get_running_loop().run_in_executor(_renderer, _render, body))
-
-
-def _render(body: MarkdownBody) -> list[Json]:
-    from slotwise.server.api.dialects.ui import markdown  # slow to import, and most servers never show the page
-
-    return [markdown.render(text, body.growing) for text in body.texts]
+    trees = await _renderers.run(render_all, body.texts, body.growing)
+    return Response(b"[" + b",".join(trees) + b"]", media_type="application/json")

@@ -10,7 +10,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from slotwise.server.api.dialects.ui.highlight import highlight
+from slotwise.server.markdown.highlight import highlight
 
 Node = Any
 
@@ -21,7 +21,7 @@ _TASK = re.compile(r"\[([ xX])\] ")
 _PARSER = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH})  # tables and strikethrough; HTML stays text
 
 
-def render(text: str, growing: bool = False) -> dict[str, Any]:
+def render(text: str, growing: bool = False, coloured: bool = True) -> dict[str, Any]:
     """`done` holds the blocks of the first `lines` lines, which no further text can change. `open` holds the rest."""
     tokens = _PARSER.parse(text)
     ended_lines = text.count("\n")
@@ -30,17 +30,17 @@ def render(text: str, growing: bool = False) -> dict[str, Any]:
         # A block is finished once the next one has a whole line: half a line, such as "2", may yet join a list.
         starts = [(index, token.map[0]) for index, token in enumerate(tokens) if token.level == 0 and token.map]
         split, lines = max((start for start in starts if start[1] < ended_lines), default=(0, 0))
-    return {"done": _nodes(tokens[:split]), "lines": lines, "open": _nodes(tokens[split:])}
+    return {"done": _nodes(tokens[:split], coloured), "lines": lines, "open": _nodes(tokens[split:], coloured)}
 
 
-def _nodes(tokens: Sequence[Token]) -> list[Node]:
+def _nodes(tokens: Sequence[Token], coloured: bool = False) -> list[Node]:
     stack: list[list[Node]] = [["", {}]]
     skipped = 0
     for token in tokens:
         if token.hidden:  # the paragraphs of a tight list
             continue
         if token.nesting == 0:
-            stack[-1] += _leaves(token, stack)
+            stack[-1] += _leaves(token, stack, coloured)
         elif skipped or (token.nesting > 0 and len(stack) > _MAX_DEPTH):  # emphasis can nest without end
             skipped += token.nesting
         elif token.nesting > 0:
@@ -63,7 +63,7 @@ def _link(address: str, *children: Node) -> list[Node]:
     return ["a", {"href": address}, *children] if _LINKABLE.match(address) else ["span", {}, *children]
 
 
-def _leaves(token: Token, stack: list[list[Node]]) -> list[Node]:
+def _leaves(token: Token, stack: list[list[Node]], coloured: bool) -> list[Node]:
     match token.type:
         case "inline":
             nodes = _nodes(token.children or ())
@@ -73,7 +73,7 @@ def _leaves(token: Token, stack: list[list[Node]]) -> list[Node]:
             return nodes
         case "fence" | "code_block":
             language = next(iter(token.info.split()), "")[:32]
-            return [["pre", {"language": language}, *highlight(token.content, language)]]
+            return [["pre", {"language": language}, *highlight(token.content, language if coloured else "")]]
         case "code_inline":
             return [["code", {}, token.content]]
         case "image":  # loading it would tell another host what the reply holds

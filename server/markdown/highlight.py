@@ -9,7 +9,7 @@ from pygments import token
 from pygments.lexer import Lexer
 from pygments.lexers import get_all_lexers, get_lexer_by_name
 
-# Lexers are regular expressions, some of them slow on odd input, and they compete with generation for the GIL.
+# Lexers are regular expressions, some of them slow on odd input.
 _MAX_LINE = 500
 _MAX_CHARACTERS = 30_000
 _MAX_SECONDS = 0.5
