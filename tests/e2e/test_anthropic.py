@@ -4,6 +4,7 @@ import anthropic
 import pydantic
 import pytest
 
+from slotwise.server.api.dialects.anthropic.request import InputMessage
 from tests.e2e.agent_model import CITIES, CITY, KEYS, SLEEPY, agent_server, force  # noqa: F401
 from tests.e2e.process import user
 
@@ -83,14 +84,67 @@ def test_claude_codes_second_turn_comes_from_the_cache(agent):
     assert second["usage"]["cache_read_input_tokens"] > first["usage"]["input_tokens"] > 200
 
 
+def document(kind, **source):
+    return {"type": "document", "title": "T", "source": {"type": kind, **source}}
+
+
+@pytest.mark.parametrize(
+    ("block", "text"),
+    [
+        (document("text", data="Hello"), "T\nHello"),
+        (document("base64", media_type="text/csv", data="SGVsbG8="), "T\nHello"),
+        (document("content", content=[{"type": "text", "text": "Hello"}]), "T\nHello"),
+        (
+            document("base64", media_type="application/pdf", data="JVBERg=="),
+            "[Not shown, because you cannot read it: the application/pdf file T]",
+        ),
+        ({"type": "search_result", "source": "S", "title": "T", "content": [{"type": "text", "text": "A"}]}, "T\nS\nA"),
+        ({"type": "tool_reference", "tool_name": "weather"}, "weather"),
+        ({"type": "not_yet_invented"}, ""),
+    ],
+)
+def test_a_block_reads_the_same_in_a_message_and_in_a_result(block, text):
+    result = {"type": "tool_result", "tool_use_id": "c1", "content": [block]}
+    for content, role in (([block], "user"), ([result], "tool")):
+        (turn,) = InputMessage(role="user", content=content).as_turns()
+        assert (turn.role, turn.content) == (role, text)
+
+
+def test_anthropics_own_tools_are_left_out_and_their_history_is_kept(agent):
+    found = {"type": "web_search_result", "title": "Oslo", "url": "U", "encrypted_content": "abc"}
+    content = [
+        {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {"query": "Oslo"}},
+        {"type": "web_search_tool_result", "tool_use_id": "s1", "content": [found]},
+        {"type": "server_tool_use", "id": "s2", "name": "web_fetch", "input": {}},
+        {"type": "web_fetch_tool_result", "tool_use_id": "s2", "content": {"type": "error", "error_code": "gone"}},
+        {"type": "text", "text": "Sunny."},
+    ]
+    turns = InputMessage(role="assistant", content=content).as_turns()
+    assert [(turn.role, len(turn.calls), turn.content) for turn in turns] == [
+        *(("assistant", 1, ""), ("tool", 0, "Oslo\nU"), ("assistant", 1, ""), ("tool", 0, "gone")),
+        ("assistant", 0, "Sunny."),
+    ]
+    reply = agent.post(
+        "/v1/messages",
+        messages=[*user("Weather?"), {"role": "assistant", "content": content}, *user("And?")],
+        tools=[{"type": "web_search_20250305", "name": "web_search"}],
+        tool_choice={"type": "tool", "name": "web_search"},
+        thinking={"type": "between_tools"},
+        output_config={"effort": "ludicrous"},
+        max_tokens=2,
+        **SLEEPY,
+    )
+    assert reply["content"][0]["thinking"] == "zz"
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
         ({"messages": user("word " * 1000)}, "prompt is too long: 5018 tokens > 4096 maximum"),
-        ({"messages": user([{"type": "document", "source": {"type": "base64", "data": ""}}])}, "document"),
+        ({"messages": user([{"type": "text"}])}, "needs text"),
         ({"messages": user([{"type": "image", "source": {"type": "base64", "data": "AAAA"}}])}, "mmproj"),
         ({"messages": [{"role": "king", "content": ""}]}, "messages.0.role"),
-        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "input_schema"),
+        ({"tools": [{"input_schema": CITY}]}, "needs a name"),
         ({"tools": [WEATHER], "tool_choice": {"type": "tool", "name": "dial"}}, "'dial'"),
     ],
 )

@@ -1,6 +1,7 @@
 """llama-server's own routes, on a tiny random model."""
 
 import struct
+import time
 
 import pytest
 
@@ -25,7 +26,7 @@ def flags(tmp_path_factory, folder):
 
 @pytest.fixture(scope="module")
 def native(flags):
-    with Server(*flags, "--props") as running:
+    with Server(*flags, "--props", "--metrics") as running:
         yield running
 
 
@@ -35,7 +36,11 @@ def test_completion_whole_and_streamed(native):
     assert (reply["tokens_evaluated"], reply["tokens_predicted"], reply["tokens_cached"]) == (5, 6, 10)
     assert [entry["id"] for entry in reply["completion_probabilities"]] == reply["tokens"]
     chunks = native.events("/completion", prompt="Hello", return_progress=True, **GREEDY)
-    assert chunks[0]["prompt_progress"]["processed"] == 5
+    assert (
+        chunks[0]["prompt_progress"]["processed"]
+        == chunks[0]["timings"]["prompt_n"] + chunks[0]["timings"]["cache_n"]
+        == 5
+    )
     assert [token for chunk in chunks for token in chunk["tokens"]] == reply["tokens"]
     assert "".join(chunk["content"] for chunk in chunks) == reply["content"]
     assert [chunk["stop"] for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
@@ -75,6 +80,34 @@ def test_infill(native, server):
     assert "no prefix" in server.refusal("/infill", 501, **body)["message"]
 
 
+def test_a_suffix_is_filled_in_where_the_model_can(native, server):
+    reply = native.complete("def f(", suffix="):", verbose=True)
+    assert reply["__verbose"]["prompt"] == "<|fim_prefix|>def f(<|fim_suffix|>):<|fim_middle|>"
+    assert reply["__verbose"]["content"] == reply["choices"][0]["text"]
+    assert server.complete("def f(", suffix="):", verbose=True, max_tokens=1)["__verbose"]["prompt"] == "def f("
+
+
+def test_chat_takes_llama_servers_extras(native):
+    parts = [{"type": "tool_reference", "name": "dial"}, {"type": "file", "file": {"file_data": "data:text/x,SGk="}}]
+    messages = user(None) + user(parts)
+    chunks = native.events("/v1/chat/completions", messages=messages, verbose=True, return_progress=True, **GREEDY)
+    assert {"prompt_progress", "timings"} <= set(chunks[0])
+    assert "dial\nHi" in chunks[-1]["__verbose"]["prompt"]
+
+
+def test_large_replies_come_in_pieces(native):
+    request = {"prompt": "a" * 100, "echo": True, "logprobs": 260, "max_tokens": 1}
+    response = native.http.post("/v1/completions", json=request)
+    logprobs = response.json()["choices"][0]["logprobs"]
+    assert response.headers["transfer-encoding"] == "chunked"
+    assert ({len(column) for column in logprobs.values()}, logprobs["text_offset"]) == ({101}, list(range(101)))
+    assert len(native.events("/v1/completions", **request)[0]["choices"][0]["logprobs"]["content"]) == 100
+    replies = native.post("/completion", prompt="a", n=3, n_predict=1, logit_bias=[["ab", -1]])
+    assert [reply["generation_settings"]["logit_bias"][-1] for reply in replies] == [{"token": 98, "bias": -1}] * 3
+    text = "a" + "é" * 2000
+    assert native.post("/detokenize", **native.post("/tokenize", content=text))["content"] == text
+
+
 def test_props_and_slots(native):
     props = native.http.get("/props").json()
     assert (props["total_slots"], props["default_generation_settings"]["params"]["top_k"]) == (4, 40)
@@ -84,6 +117,8 @@ def test_props_and_slots(native):
     response = native.http.get("/slots")
     slot = response.json()[1]
     assert (slot["is_processing"], slot["n_generated"], slot["params"]["temperature"]) == (False, 6, 0)
+    assert slot["next_token"][0]["n_remain"] == -1
+    assert 0 < int(native.http.get("/metrics").headers["process-start-time-unix"]) < time.time() + 60
     assert not any(word in text for word in ("secret", "hush") for text in (response.text, native.log))
 
 

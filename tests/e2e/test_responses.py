@@ -9,6 +9,7 @@ from openai.types.responses import Response, ResponseStreamEvent
 from slotwise.server.api.dialects.responses.store import ResponseStore, Stored
 from slotwise.server.errors import RequestError
 from tests.e2e.agent_model import CITIES, CITY, KEYS, SLEEPY, agent_server, force  # noqa: F401
+from tests.e2e.process import eventually, user
 
 PATH = "/v1/responses"
 WEATHER = {"type": "function", "name": "weather", "parameters": CITY, "strict": False}
@@ -64,6 +65,9 @@ def test_a_tool_round_trip_by_id_and_by_history(agent):
     assert by_id.usage.input_tokens_details.cached_tokens > first.usage.input_tokens
     by_history = create(input=[question, *first.output, result], **request)
     assert by_history.usage.input_tokens_details.cached_tokens == by_id.usage.input_tokens - 1
+    references = [{"type": "item_reference", "id": reasoning.id}, {"id": call.id}]
+    by_reference = create(input=[question, *references, result], **request)
+    assert by_reference.usage == by_history.usage
 
 
 def test_what_codex_sends(agent):
@@ -103,6 +107,46 @@ def test_what_codex_sends(agent):
     assert agent.http.get(f"{PATH}/{events[-1].response.id}").status_code == 404
 
 
+def test_hosted_tools_and_files_do_not_end_a_session(agent):
+    def count(*items):
+        return agent.post(f"{PATH}/input_tokens", input=[*items, *user("Hi")])["input_tokens"]
+
+    assert count({"type": "mcp_call", "arguments": {}, "output": 1}, {"type": "file_search_call"}) == count()
+    attached = {"type": "input_file", "filename": "a.txt", "file_data": "data:text/plain;base64,SGVsbG8="}
+    assert count(*user([attached])) == count(*user("a.txt\nHello"))
+    screenshot = {"type": "function_call_output", "output": [{"type": "input_image", "image_url": "data:,"}]}
+    assert count(screenshot) > count()
+    for choice in ("required", {"type": "web_search"}):
+        request = {"input": "Hi", "tools": [{"type": "web_search"}], "tool_choice": choice, "grammar": force("No")}
+        assert agent.post(PATH, **request)["output"][0]["content"][0]["text"] == "No"
+
+
+def test_truncation_drops_the_oldest_turns(agent):
+    history = [*user("old " * 2000), {"role": "assistant", "content": "Yes"}, *user("New")]
+    cut = agent.post(PATH, input=history, instructions="Rule", truncation="auto", max_output_tokens=1)
+    alone = agent.post(PATH, input="New", instructions="Rule", max_output_tokens=1)
+    assert (cut["truncation"], cut["usage"]["input_tokens"]) == ("auto", alone["usage"]["input_tokens"])
+    assert agent.refusal(PATH, input="old " * 2000, truncation="auto")["code"] == "context_length_exceeded"
+
+
+def test_a_stream_that_waits_gets_events_at_once(agent):
+    endless = {"prompt": "a", "n": 100, "id_slot": 0, "ignore_eos": True, "stream": True, "priority": -1000}
+    body = {"input": "Hi", "stream": True, "id_slot": 0, "sse_ping_interval": 1}
+    with agent.http.stream("POST", "/completion", json=endless), agent.http.stream("POST", PATH, json=body) as reply:
+        lines = (line for line in reply.iter_lines() if line.startswith("data: "))
+        events = [EVENT.validate_json(next(lines)[6:]) for _ in range(3)]
+    assert [event.type for event in events] == ["response.created", *["response.in_progress"] * 2]
+    assert [event.sequence_number for event in events] == [0, 1, 2]
+    progress = agent.events(PATH, input="Hi", max_output_tokens=1, return_progress=True)[2]
+    assert progress["prompt_progress"]["total"] > progress["timings"]["cache_n"]
+
+
+def test_a_reply_that_was_stopped_can_be_referred_to(agent):
+    with agent.openai.responses.create(model="", input="Hi", stream=True, extra_body=SLEEPY) as stream:
+        id = next(event.item_id for event in stream if event.type == "response.output_text.delta")
+    assert eventually(lambda: agent.http.post(f"{PATH}/input_tokens", json={"input": [{"id": id}]}).is_success)
+
+
 def test_a_reply_that_is_cut_short_or_fails(agent):
     response = Response.model_validate(agent.post(PATH, input="Hi", max_output_tokens=2, **SLEEPY))
     assert (response.status, response.output[0].status, response.output_text) == ("incomplete", "incomplete", "zz")
@@ -113,11 +157,13 @@ def test_a_reply_that_is_cut_short_or_fails(agent):
 
 def test_a_stored_response_is_private_to_its_key(agent):
     mine, theirs = (agent.openai.with_options(api_key=key).responses for key in KEYS)
-    stored = mine.create(model="", input="A secret", max_output_tokens=1)
+    stored = mine.create(model="", input="A secret", max_output_tokens=1, extra_body=SLEEPY)
+    reference = [{"type": "item_reference", "id": stored.output[0].id}]
     for attempt in (
         theirs.retrieve,
         theirs.delete,
         lambda id: theirs.create(model="", input="?", previous_response_id=id),
+        lambda _: theirs.create(model="", input=reference),
     ):
         with pytest.raises(openai.NotFoundError):
             attempt(stored.id)
@@ -125,6 +171,7 @@ def test_a_stored_response_is_private_to_its_key(agent):
     mine.delete(stored.id)
     with pytest.raises(openai.NotFoundError):
         mine.retrieve(stored.id)
+    assert "item" in agent.refusal(PATH, 404, input=reference)["message"]
 
 
 @pytest.mark.parametrize("limits", [(2, 100), (100, 25)])
@@ -137,6 +184,9 @@ def test_the_store_drops_the_least_recently_used(limits):
     assert store.get("", "a") == store.get("", "c") == stored
     with pytest.raises(RequestError, match="not found"):
         store.get("", "b")
+    for id in "defg":
+        store.put("busy", id, stored)
+    assert store.get("", "c") == store.get("busy", "g") == stored
 
 
 @pytest.mark.parametrize(
@@ -144,8 +194,8 @@ def test_the_store_drops_the_least_recently_used(limits):
     [
         ({"input": []}, "no messages"),
         ({"input": [{"content": "Hi"}]}, "needs a role"),
-        ({"input": [{"type": "item_reference", "id": "x"}]}, "item_reference"),
-        ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input_file"),
+        ({"input": [{"type": "nonesuch"}]}, "nonesuch"),
+        ({"input": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "input_audio"),
         ({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]}, "mmproj"),
         ({"background": True}, "background"),
         ({"conversation": "conv_1"}, "previous_response_id"),

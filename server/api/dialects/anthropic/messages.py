@@ -114,7 +114,7 @@ def error_body(error: RequestError) -> Json:
     if error.kind == "exceed_context_size_error":  # Anthropic's clients know an overflow by its own wording
         sizes = f"{error.details['n_prompt_tokens']} tokens > {error.details['n_ctx']} maximum"
         message = f"prompt is too long: {sizes}; {message}"
-    return {"type": "error", "error": {"type": kind, "message": message, **error.details}}
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.status, **error.details}}
 
 
 @router.post("/v1/messages")
