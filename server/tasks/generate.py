@@ -14,7 +14,7 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.constraints import Constraints
 from slotwise.server.tasks.options import Options
 from slotwise.server.tasks.output_log import OutputLog
-from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_prompt, raw_prompt, too_long
+from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_length, chat_prompt, raw_prompt, too_long
 from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
 from slotwise.server.tasks.sampling import sampling_of
 from slotwise.server.tasks.truncation import without_middle, without_oldest_turns
@@ -237,7 +237,7 @@ def _split(events: Iterable[scheduled.Event], splitters: Sequence[ReplySplitter 
 
 
 async def count_tokens(runtime: Runtime, conversation: Conversation) -> int:
-    return len((await runtime.prepare(chat_prompt, runtime, conversation)).tokens)
+    return await runtime.prepare(chat_length, runtime, conversation)
 
 
 async def chat(runtime: Runtime, conversation: Conversation, options: Options) -> Generation:

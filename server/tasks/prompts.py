@@ -101,6 +101,11 @@ def chat_prompt(runtime: Runtime, conversation: Conversation, shifts: bool = Fal
     return _with_checkpoints(runtime, Prompt(tokens, preamble, text=text), end, last_message)
 
 
+def chat_length(runtime: Runtime, conversation: Conversation) -> int:
+    """In tokens, even far past the window."""
+    return len(chat_prompt(runtime, conversation, counted=MAX_TOKENIZED_CHARACTERS).tokens)
+
+
 def _tokens_before(runtime: Runtime, prompt: TokenCache, ending: str) -> int:
     """How many tokens precede the text that ends a prompt. White space is not measured: tokenisers add and drop it."""
     spelled, pieces = unescape(ending).replace(IMAGE_MARK, "").encode(errors="replace"), runtime.vocabulary.pieces

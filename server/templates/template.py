@@ -1,5 +1,6 @@
 """A model's chat template: conversations to prompts, and a plan for each reply."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -52,6 +53,7 @@ class ChatTemplate:
         self._plain = self._with_tools = Renderer(builtin or compile_template(source).render, source, tokenizer)
         if tool_source:
             self._with_tools = Renderer(compile_template(tool_source).render, tool_source, tokenizer)
+        self._words = {"enable_thinking", *re.findall(r"\w+", f"{source} {tool_source or ''}")}
         self.stop_words = self._find_stop_words(labels=builtin is not None)
         self.markers = self._find_markers()
         self._plain_syntax = Syntax(self._plain.channels, self.markers)
@@ -149,7 +151,9 @@ class ChatTemplate:
         defaults = self._defaults
         variables = switches(thinking=True, preserve=defaults.preserve_reasoning)
         variables |= _reasoning_variables(defaults.thinking, defaults.reasoning_effort) | defaults.variables
-        asked = _reasoning_variables(conversation.thinking, conversation.reasoning_effort) | conversation.variables
+        # A request may bring any number of variables, so only those that the template could read are copied.
+        given = {name: conversation.variables[name] for name in self._words if name in conversation.variables}
+        asked = _reasoning_variables(conversation.thinking, conversation.reasoning_effort) | given
         variables |= self.tokenizer.escape(asked)
         if not isinstance(variables["enable_thinking"], bool):
             raise RequestError("the template variable enable_thinking must be true or false")

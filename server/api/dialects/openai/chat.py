@@ -21,6 +21,7 @@ from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reason
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import generate
 from slotwise.server.tasks.options import Options
+from slotwise.server.tasks.prompts import chat_text
 from slotwise.server.tasks.replies import Delta, Event, Reply
 from slotwise.server.templates.system_prompt import with_system_prompt
 from slotwise.server.templates.tokenizer import unescape
@@ -157,5 +158,5 @@ async def chat_input_tokens(body: ChatBody, runtime: Loaded) -> Response:
 @router.post("/apply-template")
 async def apply_template(body: ChatBody, runtime: Loaded) -> Response:
     conversation = with_system_prompt(await body.conversation(runtime), runtime.system_prompt)
-    prompt = await runtime.prepare(runtime.template.render, conversation)
+    prompt = await runtime.prepare(chat_text, runtime, conversation)
     return json_reply({"prompt": unescape(prompt).replace(IMAGE_MARK, "<__media__>")})
