@@ -36,7 +36,7 @@ class ContentBlock(Body):
     source: Source | str | None = None
     id: str = ""
     name: str = ""
-    input: Json = {}
+    input: Json = Field(default_factory=dict)
     tool_use_id: str = ""
     tool_name: str = ""
     content: "str | list[ContentBlock] | ContentBlock" = ""
@@ -48,7 +48,7 @@ class ContentBlock(Body):
     stdout: str = ""
     stderr: str = ""
     error_code: str = ""
-    tool_references: "list[ContentBlock]" = []
+    tool_references: "list[ContentBlock]" = Field(default_factory=list)
 
     def as_part(self) -> str | ImageUrl:
         """The block without those that it holds."""
@@ -166,11 +166,14 @@ class MessagesBody(OneReplyBody):
         return replace(options, stop=[*options.stop, *filter(None, self.stop_sequences)])
 
     async def conversation(self, runtime: Runtime) -> Conversation:
+        thinking = self.thinking.type != "disabled" if self.thinking else None
+        turns = await runtime.prepare(self._turns)
+        return await self.assemble(runtime, turns, self._toolbox(), self.output_config.effort, thinking)
+
+    def _turns(self) -> list[Turn]:
         parts = [_BILLING_HEADER.sub("", part) if isinstance(part, str) else part for part in _parts(self.system)]
         turns = [Turn("system", list(filter(None, parts)))] if any(parts) else []
-        turns += [turn for message in self.messages for turn in message.as_turns()]
-        thinking = self.thinking.type != "disabled" if self.thinking else None
-        return await self.assemble(runtime, turns, self._toolbox(), self.output_config.effort, thinking)
+        return turns + [turn for message in self.messages for turn in message.as_turns()]
 
     def _toolbox(self) -> Toolbox:
         choice = self.tool_choice

@@ -27,7 +27,7 @@ class Part(Body):
     text: str = ""
     refusal: str = ""
     image_url: Url | str = ""
-    file: File = File()
+    file: File | None = None
     name: str = ""  # of the tool in a tool_reference
 
     @model_validator(mode="after")
@@ -44,7 +44,7 @@ class Part(Body):
 
     def content(self) -> str | ImageUrl:
         if self.type == "file":
-            return file_text(self.file.filename, self.file.file_data)
+            return file_text(self.file.filename, self.file.file_data) if self.file else ""
         if self.type != "image_url":
             return self.text or self.refusal or self.name
         return ImageUrl(self.image_url if isinstance(self.image_url, str) else self.image_url.url)

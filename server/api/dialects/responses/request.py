@@ -61,6 +61,7 @@ class ResponsesBody(OneReplyBody):
             raise RequestError("stored conversations and prompts are not supported: use previous_response_id")
         instructions = [Item(role="system", content=self.instructions)] if self.instructions else []
         tools = toolbox(offer(self.tools), self.tool_choice, self.parallel_tool_calls)
-        conversation = await self.assemble(runtime, as_turns([*instructions, *items]), tools, self.reasoning.effort)
+        turns = await runtime.prepare(as_turns, [*instructions, *items])
+        conversation = await self.assemble(runtime, turns, tools, self.reasoning.effort)
         # A stored reply is finished, whatever --prefill-assistant says.
         return conversation if self.input else replace(conversation, continues=False)
