@@ -1,7 +1,6 @@
 """The `slotwise` command. It imports little before it must, so that --help is instant."""
 
 import importlib
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -12,7 +11,9 @@ from slotwise.server.errors import StartupError
 from slotwise.server.flags.help import terminal_help
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
-from slotwise.server.logs import configure_logging
+from slotwise.server.modes.process import apply_to_process
+
+__all__ = ["MODES", "apply_to_process", "main"]
 
 _INTERRUPTED = 130
 # Each is a module of slotwise.server.modes with `main(settings)`, and `Flags` if it has flags of its own.
@@ -54,20 +55,8 @@ def _run(arguments: list[str], mode: Any) -> int:
         return 0
     if settings.list_devices:
         return int(_mode("inspect").list_devices())
-    apply_to_process(settings)
+    apply_to_process(settings, serves=mode is None)
     return int((mode or _mode(name)).main(settings))
-
-
-def apply_to_process(settings: Settings) -> None:
-    """The flags that concern the whole process. Threads that start later inherit its priority."""
-    verbosity = 0 if settings.log_disable else 5 if settings.verbose else settings.verbosity
-    configure_logging(verbosity, settings.log_file, settings.log_jsonl)
-    for warning in settings.warnings:
-        logging.getLogger("slotwise").warning("%s", warning)
-    if settings.process_priority:
-        from slotwise.server.loading.machine import set_priority
-
-        set_priority(settings.process_priority)
 
 
 def _mode(name: str) -> ModuleType:

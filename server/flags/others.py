@@ -58,7 +58,6 @@ _IGNORED = {
     "the projector chooses its own device and batches": """
         -mmdev --mmproj-device V
         --mtmd-batch-max-tokens V $MTMD_BATCH_MAX_TOKENS""",
-    "the model stays loaded": "--sleep-idle-seconds V",
     "slotwise keeps its own timings": "--perf --no-perf $PERF",
     "log lines have one format": """
         --log-colors V $LOG_COLORS
@@ -67,17 +66,10 @@ _IGNORED = {
     "slotwise always works that way": """
         -e --escape
         -no-ag --no-agent
-        --no-ui-mcp-proxy --no-webui-mcp-proxy
-        --no-models-autoload""",
+        --no-ui-mcp-proxy --no-webui-mcp-proxy""",
 }
 
 _REFUSED = {
-    "router mode is absent; run one process for each model": """
-        --models-dir V $MODELS_DIR
-        --models-preset V $MODELS_PRESET
-        --models-max V
-        --models-memory-margin V
-        --models-autoload""",
     "built-in agent tools and MCP are absent": """
         --tools V $TOOLS
         --tools-runtime V

@@ -3,7 +3,7 @@
 import difflib
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -29,7 +29,9 @@ def parse_settings(arguments: Sequence[str], environment: Mapping[str, str], kin
     values = _from_environment(environment, flags, ignored) | _from_arguments(list(arguments), flags, ignored)
     if values.get("ctx_size") == 0:  # unlike no -c at all, this asks for the whole trained length
         values.setdefault("fit_ctx", sys.maxsize)
-    settings = kind(**values, warnings=tuple(f"{name} has no effect: {why}" for name, why in ignored.items()))
+    is_router = _starts_router(values, flags, ignored)
+    warnings = tuple(f"{name} has no effect: {why}" for name, why in ignored.items())
+    settings = kind(**values, warnings=warnings, arguments=tuple(arguments), is_router=is_router)
     if settings.parallel == 0:
         raise StartupError("--parallel 0: there must be at least one slot")
     try:
@@ -65,9 +67,24 @@ def _from_environment(
 
 
 def _from_arguments(arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, spelling, text in split_arguments(arguments, flags, ignored):
+        flag = flags[name]
+        name = flag.into or name
+        if flag.parse is None:
+            values[name] = (text is None or _value(spelling, text, boolean)) == (spelling in flag.spellings)
+        else:
+            value = _value(spelling, text or "", flag.parse)
+            values[name] = values.get(name, ()) + value if flag.adds else value
+    return values
+
+
+def split_arguments(
+    arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str]
+) -> Iterator[tuple[str, str, str | None]]:
+    """Each flag's field, its spelling, and the text of its value if it has one."""
     names = {spelling: name for name, flag in flags.items() for spelling in flag.spellings + flag.negations}
     others = {spelling: other for other in other_flags() for spelling in other.spellings}
-    values: dict[str, Any] = {}
     while arguments:
         spelling, has_value, text = arguments.pop(0).partition("=")
         if spelling.startswith("--"):
@@ -80,18 +97,23 @@ def _from_arguments(arguments: list[str], flags: dict[str, Flag], ignored: dict[
                 _take_text(spelling, Flag((), "", placeholder="see llama-server's manual"), arguments)
             continue
         flag = flags[names[spelling]]
-        name = flag.into or names[spelling]
-        if flag.parse is None:
-            on = _value(spelling, text, boolean) if has_value else True
-            values[name] = on == (spelling in flag.spellings)
-            continue
-        if not has_value:
+        if flag.parse and not has_value:
             text = _take_text(spelling, flag, arguments)
         if flag.takes_scale and arguments and _NUMBER.fullmatch(arguments[0]):
             text += f":{arguments.pop(0)}"
-        value = _value(spelling, text, flag.parse)
-        values[name] = values.get(name, ()) + value if flag.adds else value
-    return values
+        yield names[spelling], spelling, text if flag.parse or has_value else None
+
+
+def _starts_router(values: dict[str, Any], flags: dict[str, Flag], ignored: dict[str, str]) -> bool:
+    given = {name: flags[name].spellings[0] for name in values if name.startswith("models_")}
+    lists = [given[name] for name in ("models_dir", "models_preset") if values.get(name)]
+    if values.get("model") or values.get("hf_repo"):
+        if lists:
+            raise StartupError(f"{lists[0]} serves several models, and -m or -hf names one: leave out either")
+    elif lists or given.keys() & {"models_max", "models_allow"}:
+        return True
+    ignored.update(dict.fromkeys(given.values(), "one model is served; --models-dir serves several"))
+    return False
 
 
 def _take_text(spelling: str, flag: Flag, arguments: list[str]) -> str:

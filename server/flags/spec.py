@@ -38,11 +38,11 @@ def option(
     return field(default=default, kw_only=kw_only, metadata={"flag": flag})
 
 
-def switch(usage: str, default: T, help: str, env: str = "") -> T:
+def switch(usage: str, default: T, help: str, env: str = "", kw_only: bool = False) -> T:
     """A flag without a value. `usage` is the spellings that turn it on, a bar, and those that turn it off."""
     on, _, off = usage.partition("|")
     flag = Flag(tuple(on.split()), help, _variable(env), negations=tuple(off.split()))
-    return field(default=default, metadata={"flag": flag})
+    return field(default=default, kw_only=kw_only, metadata={"flag": flag})
 
 
 def _variable(env: str) -> str:

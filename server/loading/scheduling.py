@@ -11,7 +11,7 @@ from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import draft_context_options, draft_model_options, wanted_rollback
 from slotwise.server.loading.machine import free_memory
-from slotwise.server.models.fingerprint import content_digest, file_fingerprint
+from slotwise.server.models.fingerprint import content_digest, file_fingerprint, identity_digest
 from slotwise.server.models.locate import ModelSource, locate
 from slotwise.slots.cache.disk import Disk
 from slotwise.slots.cache.store import Store
@@ -122,9 +122,8 @@ def weights_digest(settings: Settings, model: Path, projector: Path | None) -> s
     """Names every byte of the weights, of which a fingerprint takes samples. Only cells kept in files need that."""
     if not (settings.cache_dir or settings.slot_save_path):
         return ""
-    return "+".join(
-        content_digest(path) for path in [model, projector, *(path for path, _ in settings.adapters)] if path
-    )
+    digest = identity_digest if settings.temporary_cache and not settings.slot_save_path else content_digest
+    return "+".join(digest(path) for path in [model, projector, *(path for path, _ in settings.adapters)] if path)
 
 
 def open_store(settings: Settings, limits: Limits, cells: str, decides: bool, weights: str = "") -> Store:

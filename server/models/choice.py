@@ -47,7 +47,7 @@ class Choice:
 
 
 def choose(request: HubRequest, files: Collection[str]) -> Choice:
-    models = sorted({shard_names(name)[0] for name in files if _is_gguf_model(name)})
+    models = sorted({shard_names(name)[0] for name in files if is_gguf_model(name)})
     if request.file:
         if request.file not in files or not request.file.endswith(".gguf"):
             raise StartupError(
@@ -66,7 +66,7 @@ def choose(request: HubRequest, files: Collection[str]) -> Choice:
     convertible = CONFIG in files and (SINGLE_WEIGHTS in files or INDEX in files)
     if convertible and request.quant.lower() in ("", *WEIGHT_TYPES):
         return Choice([name for name in DESCRIPTION_FILES if name in files], is_gguf=False)
-    quants = [_quant_of(name) for name in models] + [kind.upper() for kind in WEIGHT_TYPES if convertible]
+    quants = [quant_of(name) for name in models] + [kind.upper() for kind in WEIGHT_TYPES if convertible]
     if not quants:
         raise StartupError(f"{request.repo} holds no GGUF or safetensors model: pick a repository that does")
     raise StartupError(f"{request.repo} has no quant {request.quant}: use {', '.join(dict.fromkeys(quants))}")
@@ -77,11 +77,11 @@ def has_quant(name: str, quant: str) -> bool:
     return bool(re.search(rf"(?<![^-./]){re.escape(quant)}[-.]", name, re.IGNORECASE))
 
 
-def _is_gguf_model(name: str) -> bool:
+def is_gguf_model(name: str) -> bool:
     return name.endswith(".gguf") and not _COMPANION.search(PurePosixPath(name).name)
 
 
-def _quant_of(name: str) -> str:
+def quant_of(name: str) -> str:
     return re.split(r"[-./]", model_stem(name))[-1].upper()
 
 
@@ -103,5 +103,5 @@ def _projector_for(model: str, files: Collection[str]) -> str:
 
 
 def _bits(name: str) -> int:
-    digits = re.search(r"\d+", _quant_of(name))
+    digits = re.search(r"\d+", quant_of(name))
     return int(digits[0]) if digits else 0

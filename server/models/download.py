@@ -1,11 +1,15 @@
 """The only code that talks to the hub. It runs in a child process."""
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
-from huggingface_hub import HfApi, constants
+from huggingface_hub import HfApi, constants, hf_hub_url, scan_cache_dir
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
+from huggingface_hub.utils.tqdm import tqdm
 
 from slotwise.server.errors import StartupError
 from slotwise.server.models.choice import HubRequest, choose
@@ -13,11 +17,14 @@ from slotwise.server.models.hub import Fetched, hub_cache, remember_listing, sna
 from slotwise.server.models.importer.checkpoint import weight_names
 
 _LISTING_TIMEOUT_S = 20
+_REPORT_EVERY_S = 0.2
+
+Report = Callable[[str, int, int], object]  # of a URL: the bytes done, and the total
 
 log = logging.getLogger("slotwise")
 
 
-def download(request: HubRequest, token: str) -> Fetched:
+def download(request: HubRequest, token: str, report: Report | None = None) -> Fetched:
     """huggingface_hub moves each file into its cache only once it has its full length."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failure gets one line, from us
     repo, api = request.repo, HfApi(token=token or None, library_name="slotwise")
@@ -31,7 +38,8 @@ def download(request: HubRequest, token: str) -> Fetched:
     def get(names: list[str]) -> None:
         for name in names:
             with _explained(repo, f"the download of {name} from {repo} failed"):
-                api.hf_hub_download(repo, name, revision=commit, cache_dir=hub_cache())
+                bar = report and _reporting(hf_hub_url(repo, name, revision=commit), report)
+                api.hf_hub_download(repo, name, revision=commit, cache_dir=hub_cache(), tqdm_class=bar)
 
     log.info("Downloading %s into %s", f"{repo}/{choice.files[0]}" if choice.is_gguf else repo, hub_cache())
     get(choice.all_files)
@@ -43,6 +51,43 @@ def download(request: HubRequest, token: str) -> Fetched:
     open_model(folder, repo)  # refuse what cannot be converted before fetching gigabytes of it
     get(weight_names(folder))
     return Fetched(folder)
+
+
+def _reporting(url: str, report: Report) -> Any:
+    """The library tells of progress only through its progress bars. A file's first bar counts the bytes written."""
+    bars: list[tqdm] = []
+
+    class Bar(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"disable": True})  # type: ignore[no-untyped-call]
+            bars.append(self)
+            self._reported_at = 0.0
+            self.update(0)
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            if self is bars[0] and (self.n == self.total or time.monotonic() > self._reported_at + _REPORT_EVERY_S):
+                self._reported_at = time.monotonic()
+                report(url, int(self.n), int(self.total or 0))
+
+    return Bar
+
+
+def delete(repo: str, paths: Collection[Path]) -> None:
+    """Remove these files of a snapshot, or all that are in these folders, from every snapshot of the repository."""
+    cache, snapshots = scan_cache_dir(hub_cache()), snapshot(repo, "")
+    names = [Path(*path.relative_to(snapshots).parts[1:]) for path in paths]
+    files = [
+        file
+        for found in cache.repos
+        if (found.repo_type, found.repo_id) == ("model", repo)
+        for revision in found.revisions
+        for file in revision.files
+        if any(file.file_path.is_relative_to(revision.snapshot_path / name) for name in names)
+    ]
+    cache.delete_files(*files).execute()
+    if any(path.is_file() for path in paths):  # the library only logs a failure
+        raise StartupError(f"cannot delete from {snapshots.parent}: check its permissions")
 
 
 @contextmanager

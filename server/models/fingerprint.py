@@ -33,10 +33,19 @@ def content_digest(path: Path) -> str:
     return hashlib.sha256(b"".join(map(_remembered_digest, shard_paths(path)))).hexdigest()[:32]
 
 
-def _remembered_digest(path: Path) -> bytes:
+def identity_digest(path: Path) -> str:
+    """Changes whenever the file or its other shards do, and reads none of them. A copy has another."""
+    return hashlib.sha256("".join(map(_identity, shard_paths(path))).encode()).hexdigest()[:32]
+
+
+def _identity(path: Path) -> str:
     status = path.stat()
     identity = repr((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    note = cache_dir() / "digests" / hashlib.sha256(identity.encode()).hexdigest()
+    return hashlib.sha256(identity.encode()).hexdigest()
+
+
+def _remembered_digest(path: Path) -> bytes:
+    note = cache_dir() / "digests" / _identity(path)
     with contextlib.suppress(OSError):
         if len(digest := note.read_bytes()) == hashlib.sha256().digest_size:
             return digest

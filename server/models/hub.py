@@ -30,10 +30,10 @@ class Fetched:
 
 
 def fetch(request: HubRequest, token: str, offline: bool) -> Fetched:
-    if found := _cached(request, any_quant=False):
+    if found := cached(request, any_quant=False):
         return found
     if offline or os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
-        if found := _cached(request, any_quant=True):
+        if found := cached(request, any_quant=True):
             return found
         wanted = " ".join(filter(None, (request.repo, request.file or request.quant)))
         raise StartupError(f"{wanted} is not in the cache: start once without --offline or HF_HUB_OFFLINE")
@@ -42,7 +42,7 @@ def fetch(request: HubRequest, token: str, offline: bool) -> Fetched:
             f"the download of {request.repo}", "slotwise.server.models.download:download", request, token
         )
     except StartupError as error:
-        if not (found := _cached(request, any_quant=True)):
+        if not (found := cached(request, any_quant=True)):
             raise
         log.warning("Using the cached %s, because %s", found.path.name, error)
         return found
@@ -68,7 +68,12 @@ def remember_listing(repo: str, commit: str, files: list[str]) -> None:
         partial.write_text(json.dumps(files))
 
 
-def _cached(request: HubRequest, any_quant: bool) -> Fetched | None:
+def was_listed(repo: str) -> bool:
+    """Whether slotwise has ever asked the hub for it."""
+    return _listings(repo).is_dir()
+
+
+def cached(request: HubRequest, any_quant: bool) -> Fetched | None:
     for commit in _known_commits(request.repo):
         folder = snapshot(request.repo, commit)
         present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}

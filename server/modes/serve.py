@@ -1,121 +1,45 @@
-"""Serve over HTTP: listen at once, load the model meanwhile, and on a signal finish what is running."""
+"""Serve over HTTP: one model in this process, or a router whose models have a process each."""
 
 import asyncio
 import contextlib
-import gc
 import logging
-import os
-import signal
-import socket
-import ssl
-import threading
-import time
-from collections.abc import Iterator
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import AsyncIterator
+from functools import partial
 
-import uvicorn
 from fastapi import FastAPI
 
 from slotwise.server.api.app import attach, create_app, load_runtime
-from slotwise.server.api.http.access import is_loopback
-from slotwise.server.api.http.connection import bounded_connection
-from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.fit.shrink import MIB
-from slotwise.server.logs import include_uvicorn
-from slotwise.server.modes.listen import address_of, drop_unresponsive_after, open_sockets
+from slotwise.server.modes.http_server import run_app
 from slotwise.server.runtime import Runtime
 from slotwise.slots.llama.binding.devices import offload_devices
 from slotwise.slots.llama.binding.kernels import ENGINE
 
 log = logging.getLogger("slotwise")
 
-_LAST_WRITES_SECONDS = 2
-_WINDING_UP_SECONDS = 5  # after --shutdown-timeout; the process then exits, whatever is running
-_SAVING_SECONDS = 60  # more, to write --cache-dir
-_KEEP_ALIVE_SECONDS = 75  # longer than clients keep an idle connection, so that they close it first
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """uvicorn would stop listening at once, but a load balancer needs to see /health fail."""
-        yield
-
 
 def main(settings: Settings) -> int:
-    include_uvicorn()
+    # Only the end of its process frees all of a model's memory, so one that sleeps is put behind a router too.
+    if settings.is_router or settings.sleep_idle_seconds > 0:
+        from slotwise.server.router.app import create_router_app, routing
+        from slotwise.server.router.catalogue import read_catalogue
+
+        app = create_router_app(settings)
+        return run_app(app, partial(read_catalogue, settings), partial(routing, app))
     app = create_app(settings)
-    config = _configuration(app, settings)
-    sockets = open_sockets(settings.host, settings.port)
-    for listener in sockets:
-        drop_unresponsive_after(listener, settings.timeout)
-    try:
-        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(_serve(_Server(config), app, settings, sockets))
-    except StartupError:
-        raise
-    except Exception:
-        log.critical("the engine has failed, so the server exits", exc_info=True)
-        return 1
-    return 0
+    return run_app(app, partial(load_runtime, settings), partial(serving_model, app))
 
 
-def _configuration(app: FastAPI, settings: Settings) -> uvicorn.Config:
-    if bool(settings.ssl_key_file) != bool(settings.ssl_cert_file):
-        raise StartupError("HTTPS needs both --ssl-key-file and --ssl-cert-file")
-    config = uvicorn.Config(
-        app,
-        http=bounded_connection(settings.timeout),
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
-        ssl_keyfile=settings.ssl_key_file or None,
-        ssl_certfile=settings.ssl_cert_file or None,
-    )
-    try:
-        config.load()
-    except OSError as error:
-        reason = "they are not a PEM key and its certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise StartupError(f"cannot use {settings.ssl_key_file} and {settings.ssl_cert_file}: {reason}") from None
-    return config
+@contextlib.asynccontextmanager
+async def serving_model(app: FastAPI, runtime: Runtime) -> AsyncIterator[asyncio.Future[None]]:
+    async with runtime.running() as engine:
+        attach(app, runtime)
+        _announce(runtime)
+        yield engine
 
 
-async def _serve(server: _Server, app: FastAPI, settings: Settings, sockets: list[socket.socket]) -> None:
-    scheme = "https" if settings.ssl_key_file else "http"
-    addresses = ", ".join(address_of(listener, scheme) + settings.api_prefix for listener in sockets)
-    exposed = any(
-        listener.family != socket.AF_UNIX and not is_loopback(listener.getsockname()[0]) for listener in sockets
-    )
-    signalled = _first_signal(settings)
-    http = asyncio.create_task(server.serve(sockets))
-    try:
-        loading = _load(settings)
-        either: list[asyncio.Future[Any]] = [loading, signalled]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if signalled.done():
-            return
-        runtime = loading.result()
-        async with runtime.running() as engine:
-            gc.freeze()  # what exists now lives for good, and scanning it would pause the streams
-            attach(app, runtime)
-            _announce(runtime, addresses, exposed and not app.state.keys.digests)
-            await asyncio.wait([engine, http, signalled], return_when=asyncio.FIRST_COMPLETED)
-            app.state.stopping = True
-            if signalled.done():
-                await _let_requests_finish(app, settings.shutdown_timeout)
-    finally:
-        server.should_exit = True
-        await http
-
-
-def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
+def _announce(runtime: Runtime) -> None:
     limits = runtime.limits
     log.info("%s: %d slots, a window of %d, a pool of %d", runtime.name, limits.slots, limits.window, limits.cells)
     _announce_devices(runtime)
@@ -126,9 +50,6 @@ def _announce(runtime: Runtime, addresses: str, unprotected: bool) -> None:
     else:
         packed = min(1, runtime.backend.packed_bytes / runtime.model.size)
         log.info("CPU kernels: %s, with %.0f%% of the weights packed", runtime.model.kernels.name, 100 * packed)
-    log.info("listening on %s", addresses)
-    if unprotected:
-        log.warning("anyone who can reach this machine can use the server: set --api-key")
 
 
 def _announce_devices(runtime: Runtime) -> None:
@@ -141,56 +62,3 @@ def _announce_devices(runtime: Runtime) -> None:
     for place, use in uses.items():
         sizes = (use.weights / MIB, use.cache / MIB, use.compute / MIB)
         log.info("%s: %.0f MiB of weights, %.0f MiB of cache, %.0f MiB for computing", place, *sizes)
-
-
-def _first_signal(settings: Settings) -> asyncio.Future[None]:
-    loop = asyncio.get_running_loop()
-    signalled: asyncio.Future[None] = loop.create_future()
-
-    def on_signal(number: int) -> None:
-        if signalled.done():
-            os._exit(128 + number)
-        signalled.set_result(None)
-        _exit_after(settings.shutdown_timeout + _WINDING_UP_SECONDS + _SAVING_SECONDS * bool(settings.cache_dir))
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, on_signal, number)
-    return signalled
-
-
-def _exit_after(seconds: int) -> None:
-    """A long step of the engine, or a library call on another thread, cannot be interrupted."""
-
-    def give_up() -> None:
-        log.warning("stopping: some work had not ended after %d seconds, and is abandoned", seconds)
-        os._exit(0)
-
-    timer = threading.Timer(seconds, give_up)
-    timer.daemon = True
-    timer.start()
-
-
-async def _let_requests_finish(app: FastAPI, seconds: int) -> None:
-    def busy() -> bool:
-        return bool(app.state.open_requests or app.state.generations.any_running)
-
-    if busy():
-        log.info("stopping: running requests have %d seconds, and a second signal exits at once", seconds)
-    deadline = time.monotonic() + seconds
-    while busy() and time.monotonic() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(0.05)
-
-
-def _load(settings: Settings) -> asyncio.Future[Runtime]:
-    """Load on a daemon thread, so that a signal need not wait for a download."""
-    loaded: Future[Runtime] = Future()
-
-    def load() -> None:
-        try:
-            loaded.set_result(load_runtime(settings))
-        except Exception as error:
-            loaded.set_exception(error)
-
-    loaded.set_running_or_notify_cancel()
-    threading.Thread(target=load, name="load", daemon=True).start()
-    return asyncio.wrap_future(loaded)

@@ -51,7 +51,7 @@ def test_only_the_sampler_settings_given_are_passed_on():
         ("-ts 1,-1", "from 0 up"),
         ("-lm fast", "expected one of"),
         ("--poll", "--poll needs a value"),
-        ("--models-dir x", "--models-dir is not supported: router mode"),
+        ("--models-dir x -m y", "--models-dir serves several models, and -m or -hf names one"),
         ("model.gguf", "unexpected argument"),
     ],
 )

@@ -18,6 +18,8 @@ class RequestContext:
     owner: str = ""  # stands for the API key; nothing cached or stored passes from one owner to another
     generation: Generation | None = None
     usages: Sequence[Usage] = ()  # of the work that it caused, for its log line
+    id: str = ""
+    relayed: bool = False  # to a router's child, which logs and counts it
 
     def track(self, generation: Generation) -> Generation:
         self.generation, self.usages = generation, generation.usages

@@ -80,11 +80,13 @@ class RequestMiddleware:
             return await self._app(scope, receive, send)
         scope, headers = dict(scope), dict(scope["headers"])
         request_id, started = new_id("req_"), time.perf_counter()
+        if self._settings.behind_router:
+            request_id = headers.get(b"x-request-id", b"").decode() or request_id
         id_headers = [b"x-request-id", *([b"x-typesafe-request-id"] if b"x-typesafe-sdk" in headers else [])]
         reply = _Reply(
             send, [(name, request_id.encode()) for name in id_headers] + self._origins.reply_headers(headers)
         )
-        scope[KEY] = context = RequestContext(Dialect())
+        scope[KEY] = context = RequestContext(Dialect(), id=request_id)
         scope.pop("route", None)  # of a program that this app is mounted in
         self._state.open_requests += 1
         try:
@@ -98,7 +100,8 @@ class RequestMiddleware:
             _free_locals(exception)
         finally:
             self._state.open_requests -= 1
-            self._report(scope, request_id, reply, time.perf_counter() - started, context.usages)
+            if not context.relayed:
+                self._report(scope, request_id, reply, time.perf_counter() - started, context.usages)
         if reply.status is None:  # no one is listening, but middleware around this app may insist on a response
             await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
 

@@ -12,7 +12,7 @@ from slotwise.server.errors import RequestError
 
 router = new_router("llama-server")
 
-_BUILD = f"slotwise {version('slotwise')}, llama-cpp-python {version('llama-cpp-python')}"
+BUILD = f"slotwise {version('slotwise')}, llama-cpp-python {version('llama-cpp-python')}"
 
 
 @router.get("/props")
@@ -38,7 +38,7 @@ async def props(runtime: Loaded) -> Response:
             "chat_template_caps": runtime.template.capabilities,
             "bos_token": vocabulary.text(vocabulary.bos),
             "eos_token": vocabulary.text(vocabulary.eos),
-            "build_info": _BUILD,
+            "build_info": BUILD,
             "is_sleeping": False,
             "cors_proxy_enabled": False,
             "kernels": {"name": runtime.model.kernels.name, "packed_bytes": runtime.backend.packed_bytes},

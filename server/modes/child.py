@@ -1,0 +1,103 @@
+"""A router's child process. It imports all that it will need, and then waits for its job: a model, or a download."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gguf  # noqa: F401 (loading a model would import it, while a request waits)
+
+from slotwise.server.api.app import create_app, load_runtime
+from slotwise.server.api.dialects import ops
+from slotwise.server.api.dialects.native.props import props
+from slotwise.server.errors import StartupError
+from slotwise.server.flags.table import Settings
+from slotwise.server.loading.fit.shrink import free_by_place
+from slotwise.server.models.choice import HubRequest
+from slotwise.server.modes.http_server import run_app
+from slotwise.server.modes.process import apply_to_process
+from slotwise.server.modes.serve import serving_model
+from slotwise.server.router.children import Parent
+from slotwise.server.router.memory import Needs, measure, taken_by
+from slotwise.server.runtime import Runtime
+
+
+class _RoutersStore:
+    """Stands for the ResponseStore, which is in the router so that it outlives this process."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._parent.call, "responses", method)
+
+
+def _serve(parent: Parent, name: str, settings: Settings, key_digests: list[str], needs: Needs) -> int:
+    _set_up_logs(settings, name)
+    app = create_app(settings)
+    app.state.keys.digests += key_digests
+    app.state.responses = _RoutersStore(parent)
+
+    def load() -> Runtime:
+        nonlocal needs
+        if not (margin := settings.models_memory_margin):
+            return load_runtime(settings)
+        needs = needs if needs.least else measure(settings)
+        while not parent.call("room", needs, free_by_place()):
+            pass
+        return load_runtime(replace(settings, fit_margins=tuple(max(one, margin) for one in settings.fit_margins)))
+
+    @contextlib.asynccontextmanager
+    async def running(runtime: Runtime) -> AsyncIterator[asyncio.Future[None]]:
+        async with serving_model(app, runtime) as engine:
+            pages = {"/props": await props(runtime), "/v1/models": await ops.models(runtime)}
+            parent.call("loaded", {path: bytes(page.body) for path, page in pages.items()}, taken_by(runtime, needs))
+            yield engine
+            if settings.metrics:
+                parent.call("metrics", app.state.metrics.render())
+        if not app.state.open_requests:  # the cache is saved, and the next model is waiting for the room
+            os._exit(0)
+
+    return run_app(app, load, running)
+
+
+def _download(parent: Parent, settings: Settings, request: HubRequest) -> int:
+    from slotwise.server.models.download import download
+
+    _set_up_logs(settings, request.repo)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the library removes its partial file
+    with contextlib.suppress(KeyboardInterrupt):
+        download(request, settings.hf_token, partial(parent.call, "progress"))
+    return 0
+
+
+def _set_up_logs(settings: Settings, model: str) -> None:
+    def name_model(record: logging.LogRecord) -> bool:
+        record.fields = {"model": model} | getattr(record, "fields", {})
+        return True
+
+    apply_to_process(replace(settings, warnings=()), serves=True)
+    for handler in logging.getLogger("slotwise").handlers:
+        handler.addFilter(name_model)
+
+
+def main() -> int:
+    parent = Parent(int(sys.argv[1]), Path(sys.argv[2]))
+    job, arguments = parent.receive()
+    jobs: dict[str, Callable[..., int]] = {"serve": _serve, "download": _download}
+    try:
+        return jobs[job](parent, *arguments)
+    except StartupError as error:
+        parent.call("fail", str(error))
+        return 1
+
+
+if __name__ == "__main__":
+    os._exit(main())  # a thread that is still loading must not hold up the exit

@@ -1,0 +1,1 @@
+"""Several models behind one address: the catalogue, a child process for each, eviction and forwarding."""

@@ -1,0 +1,137 @@
+"""Every model that a router can load, with the settings that it would get."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from slotwise.server.errors import StartupError
+from slotwise.server.flags.parse import parse_settings
+from slotwise.server.flags.table import Settings
+from slotwise.server.models import hub
+from slotwise.server.models.choice import HubRequest
+from slotwise.server.models.locate import DEFAULT_REPO
+from slotwise.server.router import sources
+from slotwise.server.router.presets import (
+    EVERY_MODEL,
+    FLAGS,
+    ROUTERS_OWN,
+    Options,
+    Section,
+    arguments_of,
+    options_of,
+    read_presets,
+)
+from slotwise.server.router.preview import Preview, preview
+from slotwise.server.router.sources import Found
+
+log = logging.getLogger("slotwise")
+
+_STOP_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSpec:
+    """A model that is running must be loaded again if its spec no longer compares equal."""
+
+    name: str
+    settings: Settings
+    source: str = field(default="preset", compare=False)  # or "cache" or "models_dir"
+    options: Options = field(default_factory=dict, compare=False)
+    found: Found | None = field(default=None, compare=False)  # nothing if it has yet to be downloaded
+    preview: Preview = field(default=Preview(), compare=False)
+    pinned: bool = field(default=False, compare=False)
+    load_on_startup: bool = field(default=False, compare=False)
+    stop_timeout: int = field(default=_STOP_SECONDS, compare=False)
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return tuple(alias for alias in self.settings.aliases if alias != self.name)
+
+
+def read_catalogue(settings: Settings) -> list[ModelSpec]:
+    """By name. This blocks."""
+    if not settings.is_router:  # one model, which may sleep
+        name = (*settings.aliases, settings.model or settings.hf_repo or DEFAULT_REPO)[0]
+        return [_spec(name, settings, "preset", {}, _files_of(settings), {"load-on-startup": True})]
+    if settings.aliases:
+        raise StartupError("--alias names one model: with several, put `alias` in a section of --models-preset")
+    sections, warnings = read_presets(settings.models_preset) if settings.models_preset else ({}, [])
+    for warning in warnings:
+        log.warning("%s", warning)
+    shared = sections.pop(EVERY_MODEL, Section())
+    typed = {name: given for name, given in options_of(settings.arguments).items() if name not in ROUTERS_OWN}
+    in_folder = sources.in_folder(Path(settings.models_dir).expanduser()) if settings.models_dir else {}
+    on_disk = sources.in_cache() | in_folder
+    specs, hidden = [], set()
+    for name in sorted(on_disk.keys() | sections.keys()):
+        section = sections.get(name, Section())
+        source = "preset" if name in sections else "models_dir" if name in in_folder else "cache"
+        traits = shared.traits | section.traits
+        try:
+            spec = _combine(name, source, on_disk.get(name), shared.options | section.options | typed, traits)
+        except StartupError as error:
+            raise StartupError(f"model {name!r}: {error}") from None
+        specs.append(spec)
+        if traits.get("dedup-cache-models") and source == "preset" and spec.found:
+            hidden.add(spec.found.path)
+    specs = [spec for spec in specs if not (spec.source == "cache" and spec.found and spec.found.path in hidden)]
+    _refuse_clashes(specs)
+    return specs
+
+
+def _combine(name: str, source: str, found: Found | None, options: Options, traits: dict[str, int]) -> ModelSpec:
+    if options.keys() & {"model", "hf_repo"}:
+        found = _files_of(_settings_of(options))
+    elif found:
+        options = _naming(found) | options
+    else:
+        raise StartupError("there is no such file or download: give its section a `model` or an `hf-repo`")
+    settings = _settings_of(options)
+    return _spec(name, replace(settings, aliases=(name, *settings.aliases)), source, options, found, traits)
+
+
+def _spec(
+    name: str, settings: Settings, source: str, options: Options, found: Found | None, traits: dict[str, int]
+) -> ModelSpec:
+    seen = preview(found.path if found else None)
+    if settings.embeddings or settings.reranking:
+        seen = replace(seen, purpose="reranking" if settings.reranking or settings.pooling == "rank" else "embeddings")
+    elif options and not options.keys() & {"embeddings", "reranking"}:
+        # Alone, a model that could also write text waits for a flag. In a folder there is no place for one.
+        settings = replace(settings, embeddings=seen.purpose == "embeddings", reranking=seen.purpose == "reranking")
+    elif seen.purpose != "decisions":
+        seen = replace(seen, purpose="chat")
+    sees = settings.mmproj_auto and bool(settings.mmproj or seen.sees or (found and found.projector))
+    pinned, at_start = bool(traits.get("pin")), bool(traits.get("load-on-startup"))
+    stop_timeout = traits.get("stop-timeout", _STOP_SECONDS)
+    return ModelSpec(name, settings, source, options, found, replace(seen, sees=sees), pinned, at_start, stop_timeout)
+
+
+def _naming(found: Found) -> Options:
+    if found.repo and found.path.is_dir():  # so that it shares its converted file with -hf
+        return {"hf_repo": [("--hf-repo", found.repo)]}
+    projector: Options = {"mmproj": [("--mmproj", str(found.projector))]} if found.projector else {}
+    return {"model": [("--model", str(found.path))], **projector}
+
+
+def _settings_of(options: Options) -> Settings:
+    withheld = {FLAGS[name].env for name in ROUTERS_OWN}
+    environment = {name: value for name, value in os.environ.items() if name not in withheld}
+    return parse_settings(arguments_of(options), environment, Settings)
+
+
+def _files_of(settings: Settings) -> Found | None:
+    if settings.model:
+        return Found(Path(settings.model).expanduser())
+    fetched = hub.cached(HubRequest.parse(settings.hf_repo or DEFAULT_REPO, settings.hf_file), any_quant=True)
+    return Found(fetched.path, fetched.projector) if fetched else None
+
+
+def _refuse_clashes(specs: Iterable[ModelSpec]) -> None:
+    taken: dict[str, str] = {}
+    for spec in specs:
+        for name in (spec.name, *spec.aliases):
+            if taken.setdefault(name, spec.name) != spec.name:
+                raise StartupError(f"the name {name!r} belongs to both {taken[name]!r} and {spec.name!r}")

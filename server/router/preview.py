@@ -1,0 +1,64 @@
+"""What a model's files say about it before it is loaded."""
+
+import contextlib
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from slotwise.server.decisions.table import TYPES
+from slotwise.server.errors import StartupError
+from slotwise.server.models.gguf_metadata import read_metadata
+from slotwise.server.models.importer.checkpoint import CONFIG, has_projector, read_json
+
+Use = Literal["chat", "embeddings", "reranking", "decisions"]
+
+_RANK_POOLING = 4
+_TENSOR_NAMES_WITHIN = 32 << 20  # bytes; they follow the vocabulary
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    purpose: Use = "chat"
+    outputs: tuple[str, ...] = ("text",)
+    context_length: int = 0
+    sees: bool = False  # with no projector named
+
+
+def preview(path: Path | None) -> Preview:
+    """A file that cannot be read gets the defaults: loading it will say what is wrong."""
+    with contextlib.suppress(OSError, StartupError):
+        if path and path.is_dir():
+            return _of_checkpoint(path)
+        if path and path.is_file():
+            return _of_gguf(path, path.stat().st_ctime_ns)
+    return Preview()
+
+
+@lru_cache(maxsize=4096)
+def _of_gguf(path: Path, _changed_at: int) -> Preview:
+    values = read_metadata(path).values
+    prefix = f"{values.get('general.architecture')}."
+    length, pooling = values.get(f"{prefix}context_length", 0), values.get(f"{prefix}pooling_type")
+    if kind := str(values.get(f"{prefix}decision.type", "")):
+        chats = kind in TYPES and TYPES[kind][1].generates
+        return Preview("decisions", ("text", "decisions") if chats else ("decisions",), length)
+    is_encoder = values.get(f"{prefix}attention.causal") is False
+    if pooling == _RANK_POOLING or (is_encoder and not pooling and _has_classifier(path)):
+        return Preview("reranking", context_length=length)
+    return Preview("embeddings" if pooling or is_encoder else "chat", context_length=length)
+
+
+def _has_classifier(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_TENSOR_NAMES_WITHIN)
+    return any(len(name).to_bytes(8, "little") + name in start for name in (b"cls.weight", b"cls.output.weight"))
+
+
+def _of_checkpoint(folder: Path) -> Preview:
+    config = read_json(folder / CONFIG)
+    length = config.get("max_position_embeddings")
+    purpose: Use = "chat"
+    if config.get("model_type") == "bert":
+        purpose = "reranking" if "ForSequenceClassification" in str(config.get("architectures")) else "embeddings"
+    return Preview(purpose, context_length=length if isinstance(length, int) else 0, sees=has_projector(folder))
