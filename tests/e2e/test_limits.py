@@ -4,6 +4,7 @@ import json
 import re
 import resource
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 
 from tests.conftest import ROOT
 from tests.e2e.process import Server, user
+from tests.server.in_process import greedy, loaded
 from tests.tiny_vision import data_url, write_qwen2vl
 
 if sys.version_info >= (3, 14):
@@ -75,6 +77,7 @@ def calling(name):
 
 
 PAST = {
+    "Headers": lambda: chat() | {"headers": {"cookie": "a" * 65_536}},
     "Body": lambda: {"url": CHAT, "content": (b" " * MIB for _ in range(65))},
     "Body, once unpacked": lambda: packed(b" " * (64 * MIB + 1)),
     "JSON depth": lambda: {"url": CHAT, "content": b"[" * 129 + b"]" * 129},
@@ -85,6 +88,8 @@ PAST = {
     "Stop strings": lambda: chat(stop=names(257)),
     "Length of a stop string": lambda: chat(stop="a" * 1025),
     "Top log-probabilities": lambda: chat(logprobs=True, top_logprobs=1001),
+    "Log-probabilities of prompts": lambda: post("/v1/completions", prompt=[9] * 501, n=2, echo=True, logprobs=999),
+    "Size of `logit_bias`": lambda: chat(logit_bias={"a" * 300_001: 1}),
     "DRY sequence breakers": lambda: chat(dry_sequence_breakers=names(65)),
     "Reasoning budget message": lambda: chat(reasoning_budget_message="a" * 4097),
     "Tool name": lambda: calling("a" * 129),
@@ -92,12 +97,16 @@ PAST = {
     "Depth of a schema's references": lambda: chat(json_schema=chain(20_000)),
     "Grammar": lambda: chat(grammar=f'root ::= "{"a" * MIB}"'),
     "Grammar rules and groups": lambda: chat(grammar="root ::= " + '("a")' * 10_001),
+    "Optional parts of a pattern": lambda: chat(grammar="root ::= " + "[a-z]? " * 4001),
     "Text to tokenise": lambda: post("/tokenize", content="a" * 8_000_001),
     "Questions": lambda: decide(questions=dict.fromkeys(names(1001), YES_OR_NO)),
     "Questions, OpenAI's route": lambda: post(
         "/v1/decisions", input="Hi", questions=[YES_OR_NO | {"type": "predicate", "name": n} for n in names(401)]
     ),
     "Options of a choice": lambda: decide(YES_OR_NO | {"type": "choice", "criteria": dict.fromkeys(names(256))}),
+    "Options of a decision, in all": lambda: decide(
+        questions=dict.fromkeys(names(5), {"type": "choice", "criteria": dict.fromkeys(names(255), "a" * 200)})
+    ),
     "Levels of a score": lambda: decide(YES_OR_NO | {"type": "score", "criteria": names(11)}),
     "Images in a decision": lambda: decide(images=[blank(28, 28)] * 9),
     "Image file": lambda: showing("file://large.png"),
@@ -136,6 +145,7 @@ LARGE = {
     "a million messages": lambda: chat(messages=[{"role": "user"}] * 900_000),
     "a million wrong messages": lambda: chat(messages=[0] * 1_990_000),
     "a million wrong prompts": lambda: post("/v1/completions", prompt=[None] * 1_990_000),
+    "many prompts": lambda: post("/v1/completions", prompt=["a"] * 200_000),
     "a billion choices": lambda: chat(n=10**9),
 }
 
@@ -150,3 +160,10 @@ def test_a_request_at_the_limits_is_served_afterwards(capped):
     nested = json.loads("[" * 127 + "]" * 127)
     request = chat(stop=["a" * 1024, *names(255)], dry_sequence_breakers=names(64), unknown=nested)
     assert capped.http.post(**request).status_code == 200
+
+
+def test_a_whole_reply_ends_when_it_holds_all_the_logprobs_that_it_may(monkeypatch, tiny_model_path):
+    monkeypatch.setattr("slotwise.server.tasks.generate.MAX_LOGPROBS", 30)
+    with loaded("-m", tiny_model_path) as assistant:
+        reply = assistant.reply("Hi", replace(greedy(99), logprobs=10), raw=True)
+    assert (len(reply.samples), reply.finished.reason) == (3, "length")

@@ -117,6 +117,39 @@ def test_clients_that_stall_are_dropped_and_hold_up_no_one(tiny):
         with socket.create_connection(("127.0.0.1", server.port)) as silent:
             silent.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{{".encode())
             assert b" 408 " in silent.recv(1000)
+        unread_body = b"GET /health HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n\r\n"
+        openings = (b"", b"GET /health HTTP/1.1\r\nHo", unread_body)
+        connections = [socket.create_connection(("127.0.0.1", server.port)) for _ in openings]
+        for connection, sent in zip(connections, openings, strict=True):
+            connection.sendall(sent)
+        assert b" 200 " in connections[-1].recv(1000)
+        connections[-1].sendall(b"more")
+        for connection, answer in zip(connections, (b"", b" 408 ", b""), strict=True):
+            with connection:
+                assert answer in connection.makefile("rb").read()  # which returns once the server has closed it
+
+
+def test_half_characters_and_an_offer_to_upgrade_change_nothing(locked):
+    body = rb'{"content": "\ud83d \ude00\ud83d\ude00 \\ud83d\\\ud83d"}'
+    headers = {"x-api-key": "key-a", "connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c"}  # as Java sends
+    tokens = locked.http.post("/tokenize", content=body, headers=headers).json()["tokens"]
+    whole = with_key(locked, "key-a", "/tokenize", content="\ufffd \ufffd\U0001f600 \\ud83d\\\ufffd")
+    assert tokens == whole.json()["tokens"]
+
+
+def test_sigterm_keeps_its_deadline_when_the_engine_is_stuck(tiny, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import time\n"
+        "from slotwise.server.modes import serve\n"
+        "from slotwise.slots.llama.step.backend import LlamaBackend\n"
+        "serve._WINDING_UP_SECONDS = 0\n"
+        "LlamaBackend.run = lambda *_: time.sleep(9999)\n"
+    )
+    server = Server(*tiny, "--no-warmup", "--shutdown-timeout", 0, environment={"PYTHONPATH": str(tmp_path)})
+    with server, server.send_without_reading(CHAT, **ENDLESS):
+        eventually(lambda: processing(server) == 1)
+        server.process.terminate()
+        assert server.process.wait(60) == 0 and "abandoned" in server.log
 
 
 def test_sigterm_finishes_what_runs_and_saves_the_cache(tiny, tmp_path):

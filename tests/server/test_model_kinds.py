@@ -140,3 +140,18 @@ def test_a_span_with_more_logits_than_the_engine_has_room_for_only_fails(tiny_mo
         with pytest.raises(Exception, match="300 rows of logits"):
             assistant.wait(assistant.runtime.scheduler.finish(request))
         assert len(assistant.reply(TEXT, greedy()).samples) == 8
+
+
+@pytest.mark.parametrize("flags", [("-fa", "off"), ("-fa", "on"), ("--kernels", "engine")])
+def test_a_scale_that_overflows_fails_only_its_own_request(tiny_model_path, adapters, merged, flags):
+    def answer(scale):
+        try:
+            return assistant.reply(TEXT * (1 + 3 * (scale > 0)), greedy(lora=[(0, scale)]), raw=True)
+        except RequestError as error:
+            return error
+
+    with loaded("-m", tiny_model_path, "--lora", adapters[0], *flags) as assistant, ThreadPoolExecutor(4) as threads:
+        answers = list(threads.map(answer, [0, 1e6, 0, 0] * 3))
+    assert all(error.status == 400 and "LoRA" in str(error) for error in answers[1::4])
+    del answers[1::4]
+    assert all(map(same, answers, [merged()] * 9))

@@ -3,6 +3,7 @@
 import asyncio
 from http import HTTPStatus
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from slotwise.server.api.http.dialect import Dialect
@@ -33,13 +34,19 @@ class _Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        super().data_received(b"")  # ends the keep-alive timer
         while data and not self.transport.is_closing():
             room = MAX_HEADER_BYTES - self._header_bytes
             if room == 0:
                 return self._refuse(f"the headers are larger than the limit of {MAX_HEADER_BYTES >> 10} KiB", 431)
             piece, data = data[:room], data[room:]
             self._header_bytes += len(piece)
-            super().data_received(piece)
+            try:
+                self.parser.feed_data(piece)
+            except httptools.HttpParserUpgrade as offer:
+                data = self._without_upgrade() + piece[offer.args[0] :] + data
+            except httptools.HttpParserError:
+                return self.send_400_response("Invalid HTTP request received.")
             if len(self.pipeline) > _MOST_PIPELINED:
                 self.transport.close()
         if self._timer is None and not self._answering:  # headers have begun, or a body that no one reads goes on
@@ -52,11 +59,24 @@ class _Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._header_bytes, self._in_headers = 0, False
         self._stop_timer()
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
         super().on_body(body)
+
+    def _without_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 with every request. The parser then skips the body, so it must start again."""
+        method, self.parser = self.parser.get_method(), httptools.HttpRequestParser(self)
+        if method == b"CONNECT":
+            self.transport.close()
+        lines = [name + b": " + value for name, value in self.headers if name != b"upgrade"]
+        return b"\r\n".join([b"%b %b HTTP/1.1" % (method, self.url), *lines, b"", b""])
 
     @property
     def _answering(self) -> bool:
