@@ -50,9 +50,10 @@ class Contestant:
         command = [*self.command, "--host", "127.0.0.1", "--port", str(self.port)]
         started = time.perf_counter()
         self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log)
+        ready = "/health" if "--api-key" in command else "/v1/models"  # not every contestant has /health
         while self.process.poll() is None:
             try:
-                if httpx.get(f"{self.url}/v1/models", verify=False).is_success:  # loading certificates is slow
+                if httpx.get(self.url + ready, verify=False).is_success:  # loading certificates is slow
                     self.startup_seconds = time.perf_counter() - started
                     return self
             except httpx.TransportError:

@@ -18,13 +18,25 @@ YES_OR_NO = {"type": "noul", "instructions": "Is it good?"}
 ENDLESS = {"max_tokens": 2000, "ignore_eos": True}
 _LONGEST_TEXT, _MOST_VALUES, _MOST_OBJECTS = 60_000_000, 1_900_000, 45_000  # just inside a body's limits
 
+_ROUTES_BY_FIELD = {
+    "messages": (
+        CHAT,
+        f"{CHAT}/input_tokens",
+        "/apply-template",
+        "/v1/messages",
+        "/v1/messages/count_tokens",
+        "/api/chat",
+    ),
+    "prompt": (TEXT, NATIVE, "/api/generate", "/api/embeddings"),
+    "input": ("/v1/responses", "/v1/responses/input_tokens", "/v1/embeddings", "/embeddings", "/api/embed"),
+}
 # A small, valid body for each route that takes one.
 PLAIN: dict[str, Json] = {
-    **dict.fromkeys((CHAT, f"{CHAT}/input_tokens", "/apply-template", "/v1/messages"), {"messages": HELLO}),
-    **dict.fromkeys(("/v1/messages/count_tokens", "/api/chat"), {"messages": HELLO}),
-    **dict.fromkeys((TEXT, NATIVE, "/api/generate", "/api/embeddings"), {"prompt": "Hello"}),
-    **dict.fromkeys(("/v1/responses", "/v1/responses/input_tokens"), {"input": "Hello"}),
-    **dict.fromkeys(("/v1/embeddings", "/embeddings", "/api/embed"), {"input": "Hello"}),
+    **{
+        path: {name: HELLO if name == "messages" else "Hello"}
+        for name, paths in _ROUTES_BY_FIELD.items()
+        for path in paths
+    },
     f"{CHAT}/control": {"id": "a", "action": "reasoning_end"},
     DECIDE: {"state": "Hello", "questions": {"q": YES_OR_NO}},
     "/v1/decisions": {"input": "Hello", "questions": [YES_OR_NO | {"type": "predicate", "name": "q"}]},

@@ -39,6 +39,10 @@ class Outcome:
     peak_mib: float
     kept_mib: float
 
+    def __str__(self) -> str:
+        memory = f"peak {self.peak_mib:+.0f} MiB, kept {self.kept_mib:+.0f} MiB"
+        return f"{' '.join(sorted(self.statuses))}; +{self.extra_wait:.2f} s, {memory}"
+
     @property
     def passed(self) -> bool:
         failed = any(status.startswith("5") and status != "501" for status in self.statuses)
@@ -112,11 +116,7 @@ def try_model(model: str, options: argparse.Namespace) -> list[Outcome]:
                 continue
             for size in sorted({min(10 * case.usual, case.limit), case.limit}):
                 outcomes.append(outcome := asyncio.run(trial.run(case, size)))
-                print(
-                    f"{'ok  ' if outcome.passed else 'FAIL'} {case.name}, {size:,}: {' '.join(sorted(outcome.statuses))};"
-                    f" +{outcome.extra_wait:.2f} s, peak {outcome.peak_mib:+.0f} MiB, kept {outcome.kept_mib:+.0f} MiB",
-                    flush=True,
-                )
+                print(f"{'ok  ' if outcome.passed else 'FAIL'} {case.name}, {size:,}: {outcome}", flush=True)
     return outcomes
 
 

@@ -125,7 +125,7 @@ def _serve(memory: int, modules: Sequence[str]) -> None:
         function, arguments, seconds = connection.recv()
         signal.setitimer(signal.ITIMER_PROF, seconds)  # its signal ends the process, even inside native code
         try:
-            reply = (function(*arguments), None)
+            reply: tuple[object, Exception | None] = (function(*arguments), None)
         except MemoryError:
             return
         except Exception as error:

@@ -105,7 +105,7 @@ PAST = {
     ),
     "Options of a choice": lambda: decide(YES_OR_NO | {"type": "choice", "criteria": dict.fromkeys(names(256))}),
     "Options of a decision, in all": lambda: decide(
-        questions=dict.fromkeys(names(5), {"type": "choice", "criteria": dict.fromkeys(names(255), "a" * 200)})
+        questions={name: {"type": "choice", "criteria": dict.fromkeys(names(255), "a" * 200)} for name in names(5)}
     ),
     "Levels of a score": lambda: decide(YES_OR_NO | {"type": "score", "criteria": names(11)}),
     "Images in a decision": lambda: decide(images=[blank(28, 28)] * 9),
