@@ -13,7 +13,7 @@ from starlette.routing import Route
 from slotwise.server.api.app import _DIALECTS, create_app
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.table import Settings
-from slotwise.server.router import routes
+from slotwise.server.router import ollama, routes
 from slotwise.server.router.catalogue import ModelSpec
 from slotwise.server.router.children import Children
 from slotwise.server.router.downloads import Downloads
@@ -24,23 +24,19 @@ log = logging.getLogger("slotwise")
 
 # These need no model. Streams and stored responses are kept in the router, so that they outlive a swap.
 _ANSWERED_HERE = ("/v1/stream", "/v1/responses/{", "/api/version")
-_OLLAMA_STREAMS = ("/api/chat", "/api/generate")  # unless the request says otherwise
 
 
 async def forward(request: Request) -> Response:
-    fleet, path = await routes.fleet_of(request), request.scope["path"]
-    fields = await read_fields(request)
-    name = fields.get("model") or request.query_params.get("model")
-    entry = entry_named(fleet, name, 404 if path.startswith("/api/") else 400)
-    streams = fields.get("stream") if fields.get("stream") is not None else path in _OLLAMA_STREAMS
-    return Forward(fleet, entry, bool(streams), await request.body())
+    fleet, fields = await routes.fleet_of(request), await read_fields(request)
+    entry = entry_named(fleet, fields.get("model") or request.query_params.get("model"))
+    return Forward(fleet, entry, bool(fields.get("stream")), await request.body())
 
 
 def create_router_app(settings: Settings) -> FastAPI:
     """It answers 503 outside `routing`."""
     app = create_app(settings)
     app.state.fleet = app.state.downloads = None
-    own = [routes.router, *([routes.management] if settings.is_router else [])]
+    own = [routes.router, ollama.router, *([routes.management] if settings.is_router else [])]
     forwarded = [
         Route(route.path, forward, methods=route.methods, include_in_schema=False)
         for dialect in _DIALECTS

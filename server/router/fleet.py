@@ -9,6 +9,7 @@ from functools import partial
 
 from starlette.datastructures import State
 
+from slotwise.server.api.dialects.ollama.wire import own_name
 from slotwise.server.errors import RequestError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import slot_count
@@ -43,14 +44,14 @@ class Fleet:
         self._scanning = asyncio.Lock()
 
     def find(self, name: str) -> Entry | None:
-        """By its name or an alias, with or without `:latest`. A download needs no quant if it has only one."""
+        """By its name or an alias, also as Ollama writes it. A download needs no quant if it has only one."""
         if not self.settings.is_router:
             return next(iter(self.entries.values()))
-        for wanted in (name, name.removesuffix(":latest"), canonical_name(name)):
+        for wanted in (name, own_name(name), canonical_name(own_name(name))):
             for entry in self.entries.values():
                 if wanted == entry.name or wanted in entry.spec.aliases:
                     return entry
-        quants = [one for one in self.entries.values() if one.name.startswith(f"{name.removesuffix(':latest')}:")]
+        quants = [one for one in self.entries.values() if one.name.startswith(f"{own_name(name)}:")]
         return quants[0] if len(quants) == 1 and "/" in name else None
 
     @contextlib.asynccontextmanager

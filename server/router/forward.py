@@ -94,6 +94,13 @@ class Forward(Response):
         super().__init__()
         self._fleet, self._entry, self._streams, self._body = fleet, entry, streams, body
 
+    def may_load(self, request: Request) -> bool:
+        return autoloads(self._fleet, request)
+
+    def admitted(self) -> list[tuple[bytes, bytes]]:
+        """Called once the model is ready for the request. Gives more headers for it."""
+        return []
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, context = Request(scope, receive), context_of(scope)
         if not self._streams:
@@ -122,7 +129,8 @@ class Forward(Response):
         headers = [(name, value) for name, value in scope["headers"] if name not in _WITHHELD]
         headers.append((b"x-request-id", context.id.encode()))
         counts = request.method == "POST" and not scope["path"].endswith("/control")
-        async with self._fleet.use(entry, autoloads(self._fleet, request), counts) as child:
+        async with self._fleet.use(entry, self.may_load(request), counts) as child:
+            headers += self.admitted()
             gone, context.relayed = entry.gone, True
             try:
                 async with exchange(child, request.method, target, headers, self._body) as reply:

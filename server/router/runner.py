@@ -116,6 +116,8 @@ class Runner:
 
     def _set_status(self, entry: Entry, status: Status, details: Json | None = None) -> None:
         entry.status = status
+        if status is Status.UNLOADED:
+            entry.keep_seconds = math.inf
         self._events.send(entry.name, "status_change", {"status": status, **(details or {})})
         self._changed(entry)
 

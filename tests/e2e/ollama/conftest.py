@@ -21,14 +21,14 @@ def model_flags(folder):
     return write_all(folder)
 
 
-@pytest.fixture(scope="session", params=["single"])
+@pytest.fixture(scope="session", params=["single", "router"])
 def host(request, folder, model_flags):
     """Gives the server that has a model: one of its own, or the router of them all."""
     with ExitStack() as stack:
 
         @cache
         def start(*flags):
-            server = stack.enter_context(Server(*flags, *FLAGS))
+            server = stack.enter_context(Server(*flags, *FLAGS, environment={"HF_HUB_CACHE": str(folder / ".hub")}))
             server.http.headers.update(KEY)
             server.ollama = stack.enter_context(ollama.Client(server.url, headers=KEY))
             return server

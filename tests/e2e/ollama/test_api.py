@@ -179,7 +179,10 @@ def test_the_model_is_described(script, folder):
     shown = script.ollama.show("script:latest")
     assert shown.capabilities == ["completion", "tools", "insert", "thinking"] and "<tool_call>" in shown.template
     assert shown.details == listed.details and shown.modelinfo["tokenizer.ggml.tokens"] == []
-    assert len(script.post("/api/show", name="script", verbose=True)["model_info"]["tokenizer.ggml.tokens"]) == 267
+    assert (
+        len(script.post("/api/show", model="", name="script", verbose=True)["model_info"]["tokenizer.ggml.tokens"])
+        == 267
+    )
     script.ollama.generate("script")
     [running] = [model for model in script.ollama.ps().models if model.model == "script:latest"]
     assert (running.context_length, running.size_vram, running.digest) == (WINDOW, 0, listed.digest)

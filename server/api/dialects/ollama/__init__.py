@@ -1,1 +1,1 @@
-"""Ollama's API. The router imports `wire` and `cards`, so those two and this file must not import the engine."""
+"""Ollama's API. A router describes models with `cards`, `facts` and `wire`, so those need no engine."""

@@ -1,6 +1,5 @@
 """/api/embed, and the older /api/embeddings"""
 
-import time
 from typing import Annotated
 
 import orjson
@@ -8,7 +7,7 @@ from fastapi import Response
 from pydantic import Field
 
 from slotwise.server.api.dialects.ollama.options import ModelBody
-from slotwise.server.api.dialects.ollama.wire import nanoseconds
+from slotwise.server.api.dialects.ollama.wire import Timed
 from slotwise.server.api.http.pieces import LargeJson
 from slotwise.server.api.http.routing import Context, Loaded, json_reply, new_router
 from slotwise.server.runtime import Runtime
@@ -36,9 +35,8 @@ class OllamaEmbeddingsBody(ModelBody):
 
 
 @router.post("/api/embed")
-async def embed(body: OllamaEmbedBody, runtime: Loaded, context: Context) -> Response:
+async def embed(body: OllamaEmbedBody, runtime: Loaded, context: Context, clock: Timed) -> Response:
     """Vectors of unit length."""
-    started = time.perf_counter()
     texts = [body.input] if body.input and isinstance(body.input, str) else list(body.input)
     vectors = await _vectors(runtime, context, body, texts, body.truncate)
     rows = (_numbers(normalized(row[:, : body.dimensions or None], 2)) for row in vectors)
@@ -46,8 +44,7 @@ async def embed(body: OllamaEmbedBody, runtime: Loaded, context: Context) -> Res
         {
             "model": body.model or runtime.name,
             "embeddings": rows,
-            "total_duration": nanoseconds(time.perf_counter() - started),
-            "load_duration": 0,
+            **clock.durations(),
             "prompt_eval_count": sum(usage.prompt_tokens for usage in context.usages),
         }
     )

@@ -1,7 +1,6 @@
 """/api/chat and /api/generate"""
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from slotwise.server.api.common.images import load_images
 from slotwise.server.api.dialects.ollama.messages import OllamaMessage, OllamaTool, turns_of
 from slotwise.server.api.dialects.ollama.options import ReplyBody, Unmet
 from slotwise.server.api.dialects.ollama.replies import Writer
-from slotwise.server.api.dialects.ollama.wire import load_reply
+from slotwise.server.api.dialects.ollama.wire import Timed, load_reply
 from slotwise.server.api.http.routing import Context, Loaded, json_reply, new_router
 from slotwise.server.conversation import Conversation, Message, Tool
 from slotwise.server.errors import RequestError
@@ -44,20 +43,20 @@ class OllamaGenerateBody(ReplyBody):
 
 
 @router.post("/api/chat")
-async def chat(body: OllamaChatBody, runtime: Loaded, context: Context) -> Response:
-    started, model = time.perf_counter(), body.model or runtime.name
+async def chat(body: OllamaChatBody, runtime: Loaded, context: Context, clock: Timed) -> Response:
+    model = body.model or runtime.name
     body.note_unmet(runtime)
     if not body.messages:
         return json_reply(load_reply(model, True, body.keep_alive))
     turns, tools = await runtime.prepare(lambda: (list(turns_of(body.messages)), [t.as_tool() for t in body.tools]))
     conversation = await _conversation(runtime, body, turns, tools)
     generation = context.track(await generate.chat(runtime, conversation, body.task_options(runtime, context.owner)))
-    return await Writer(generation, model, started, chat=True, with_context=False).respond(body.stream)
+    return await Writer(generation, model, clock, chat=True, with_context=False).respond(body.stream)
 
 
 @router.post("/api/generate")
-async def complete(body: OllamaGenerateBody, runtime: Loaded, context: Context) -> Response:
-    started, model = time.perf_counter(), body.model or runtime.name
+async def complete(body: OllamaGenerateBody, runtime: Loaded, context: Context, clock: Timed) -> Response:
+    model = body.model or runtime.name
     body.note_unmet(runtime)
     if not body.prompt and not body.suffix:
         return json_reply(load_reply(model, False, body.keep_alive))
@@ -83,7 +82,7 @@ async def complete(body: OllamaGenerateBody, runtime: Loaded, context: Context) 
             generation = await runtime.prepare(_after_context, runtime, body.context, conversation, options)
         else:
             generation = await generate.chat(runtime, conversation, options)
-    writer = Writer(context.track(generation), model, started, chat=False, with_context=not body.raw)
+    writer = Writer(context.track(generation), model, clock, chat=False, with_context=not body.raw)
     return await writer.respond(body.stream)
 
 

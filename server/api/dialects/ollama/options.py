@@ -1,14 +1,14 @@
 """The fields that Ollama's routes share: the model, `options` and `keep_alive`, and those that shape a reply."""
 
 import logging
+import math
 from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, WithJsonSchema
 
 from slotwise.server.api.common.options import Stops
-from slotwise.server.api.dialects.ollama.cards import SAMPLER_OPTIONS
-from slotwise.server.api.dialects.ollama.wire import keep_alive_seconds
+from slotwise.server.api.dialects.ollama.wire import SAMPLER_OPTIONS, keep_alive_seconds
 from slotwise.server.api.http.routing import Body, Json
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.options import Options
@@ -80,7 +80,7 @@ class ModelBody(Body):
             unmet.note(name)
         if self.options.num_ctx and self.options.num_ctx != runtime.limits.window:
             unmet.note("num_ctx")
-        if self.keep_alive not in (None, float("inf")):
+        if self.keep_alive not in (None, math.inf) and not runtime.settings.behind_router:
             unmet.note("keep_alive")
 
 

@@ -1,6 +1,5 @@
 """A generation as Ollama sends it: in lines, or as one object."""
 
-import time
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 
@@ -8,7 +7,7 @@ import orjson
 from fastapi import Response
 
 from slotwise.server.api.common.logprobs import lazy_entries
-from slotwise.server.api.dialects.ollama.wire import nanoseconds, opening
+from slotwise.server.api.dialects.ollama.wire import Clock, nanoseconds, opening
 from slotwise.server.api.http.pieces import LargeJson, json_pieces, paced
 from slotwise.server.api.http.routing import Json
 from slotwise.server.api.http.streaming import EventStream
@@ -21,11 +20,11 @@ from slotwise.slots.tokens import MEDIA
 
 
 class Writer:
-    def __init__(self, generation: Generation, model: str, started: float, chat: bool, with_context: bool) -> None:
-        """`started` is by `time.perf_counter`. The context is the tokens of the prompt and the reply."""
+    def __init__(self, generation: Generation, model: str, clock: Clock, chat: bool, with_context: bool) -> None:
+        """The context is the tokens of the prompt and the reply."""
         self._generation = generation
         self._model = model
-        self._started = started
+        self._clock = clock
         self._chat = chat
         self._context = generation.requests[0].prompt.tokens.tolist() if with_context else None
 
@@ -77,8 +76,7 @@ class Writer:
             "done": True,
             "done_reason": "length" if finished.reason in ("length", "window") else "stop",
             **({} if self._context is None else {"context": [token for token in self._context if token != MEDIA]}),
-            "total_duration": nanoseconds(time.perf_counter() - self._started),
-            "load_duration": 0,
+            **self._clock.durations(),
             "prompt_eval_count": usage.prompt_tokens,
             "prompt_eval_duration": nanoseconds(usage.prompt_seconds),
             "eval_count": usage.generated_tokens,

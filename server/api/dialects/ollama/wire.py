@@ -2,10 +2,12 @@
 
 import math
 import re
+import time
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any, Self
 
 import orjson
+from fastapi import Depends, Request
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -14,7 +16,11 @@ from slotwise.server.api.http.dialect import Dialect, Framing
 from slotwise.server.errors import RequestError
 
 VERSION = "0.12.11"  # clients choose features by this: it is Ollama's first with log-probabilities
-NEVER = 7_258_118_400.0  # the year 2200, as the expiry of a model that stays
+LOAD_HEADER = "x-load-nanoseconds"  # from a router: how long the request waited for its model
+SAMPLER_OPTIONS = (
+    *("seed", "temperature", "top_k", "top_p", "min_p", "typical_p", "repeat_last_n", "repeat_penalty"),
+    *("presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau", "mirostat_eta"),
+)
 
 _ADDED = re.compile(r"^(?:https?://)?(?:hf|huggingface)\.co/|:latest$", re.IGNORECASE)
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
@@ -33,17 +39,29 @@ def line(content: dict[str, Any]) -> bytes:
 CONVENTIONS = Dialect((), lambda error: {"error": str(error)}, Framing(line, "application/x-ndjson", b""), ("/api/",))
 
 
+class Clock:
+    """Times a request, with its wait in a router."""
+
+    def __init__(self, load: int) -> None:
+        self._started, self._load = time.perf_counter_ns(), load
+
+    @classmethod
+    async def start(cls, request: Request) -> Self:
+        return cls(int(request.headers.getlist(LOAD_HEADER)[-1]) if request.app.state.settings.behind_router else 0)
+
+    def durations(self) -> dict[str, int]:
+        return {"total_duration": self._load + time.perf_counter_ns() - self._started, "load_duration": self._load}
+
+
+Timed = Annotated[Clock, Depends(Clock.start)]
+
+
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
 def nanoseconds(seconds: float) -> int:
     return round(seconds * 1e9)
-
-
-def tagged(name: str) -> str:
-    """Open WebUI finds a model only by a name with a tag."""
-    return name if ":" in name else f"{name}:latest"
 
 
 def own_name(name: str) -> str:
@@ -68,7 +86,7 @@ def keep_alive_seconds(value: object) -> float | None:
 def opening(model: str, chat: bool, text: str = "", **fields: Any) -> dict[str, Any]:
     """What every line of a reply has. A chat keeps the text and the `fields` inside a message."""
     said = {"message": {"role": "assistant", "content": text, **fields}} if chat else {"response": text, **fields}
-    return {"model": model, "created_at": timestamp(datetime.now(UTC).timestamp()), **said, "done": False}
+    return {"model": model, "created_at": timestamp(time.time()), **said, "done": False}
 
 
 def load_reply(model: str, chat: bool, keep_alive: float | None) -> dict[str, Any]:
