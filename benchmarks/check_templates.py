@@ -158,7 +158,7 @@ def survey(folder, every_cut=True):
 
 def report_histories(folder):
     shapes, templates = histories.every_shape(), chat_templates(folder)
-    grown = [(shape, tools) for shape in histories.COMMON if len(shape) > 1 for tools in (False, True)]
+    grown = [(shape, tools) for shape in histories.COMMON if histories.previous(shape) for tools in (False, True)]
     whole, kept = [], []
     for name, template in templates.items():
         faults = dict(histories.faults(template, shapes))
@@ -167,7 +167,7 @@ def report_histories(folder):
         if wrong := [f"{shape}: {fault}" for shape, fault in faults.items() if fault]:
             print(f"{name:52} {len(wrong):4} histories fail, such as {wrong[0][:100]}")
     print(f"{sum(whole):,} of {len(whole):,} histories render with every text, under {len(templates)} templates")
-    print(f"{sum(kept):,} of {len(kept):,} common histories keep the prefix that they had one message earlier")
+    print(f"{sum(kept):,} of {len(kept):,} common histories keep the previous request's prefix")
 
 
 if __name__ == "__main__":

@@ -82,11 +82,16 @@ def faults(template, shapes):
         yield f"effort {effort}", fault(template, "U", False, effort)
 
 
+def previous(shape):
+    """The history of the client's request before this one, which ended before the assistant next spoke."""
+    return shape[:-1].rstrip("AETCWPOD")
+
+
 def keeps_prefix(template, shape, tools):
-    """Whether the prompt is the same as it was one message earlier, as far as that one's last text."""
+    """Whether the prompt is the same as the previous request's, as far as that one's last text."""
     try:
-        earlier, later = (template.render(conversation(letters, tools)) for letters in (shape[:-1], shape))
+        earlier, later = (template.render(conversation(letters, tools)) for letters in (previous(shape), shape))
     except RequestError:
         return False
     shared = commonprefix([earlier, later])  # noqa: RUF071
-    return all(text in shared for text in history(shape[:-1])[1])
+    return all(text in shared for text in history(previous(shape))[1])

@@ -84,7 +84,7 @@ def embedding_prompts(
 def _tokens(runtime: Runtime, item: RawPrompt | Passage, truncation: Truncation | None) -> TokenCache:
     if not isinstance(item, Passage):
         return _truncated(runtime, item, truncation) if truncation else raw_prompt(runtime, item).tokens
-    tokens = rendered_tokens(runtime, item.text, item.images)
+    tokens = rendered_tokens(runtime, item.text, item.images, counted=0)
     if runtime.vocabulary.adds_eos and runtime.vocabulary.eos >= 0:
         tokens.tokens.append(runtime.vocabulary.eos)
     return tokens

@@ -11,6 +11,7 @@ from slotwise.slots.abandonment import stop_if_abandoned
 # The exact count of an overlong prompt is a courtesy. It is paid up to this many characters,
 # or up to more for each token of the window than ordinary text has.
 _ALWAYS_COUNTED, _CHARACTERS_A_TOKEN = 1 << 18, 6
+_NEVER_HOPELESS = 1 << 20  # characters, since some callers cut a text after tokenising it
 _STRIDE = 1 << 14  # characters
 _TOKENS_A_CUT = 4  # that cutting a text in two may add
 
@@ -29,7 +30,7 @@ def too_long(tokens: int, window: int, exact: bool = True) -> RequestError:
 def refuse_if_hopeless(runtime: Runtime, characters: int) -> None:
     """Spare the tokeniser text that could not fit even if every token were the longest there is."""
     fewest = characters // runtime.vocabulary.longest_piece
-    if characters > _ALWAYS_COUNTED and fewest > runtime.limits.window:
+    if characters > _NEVER_HOPELESS and fewest > runtime.limits.window:
         raise too_long(fewest, runtime.limits.window, exact=False)
 
 

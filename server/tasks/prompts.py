@@ -51,9 +51,14 @@ def image_tokens(runtime: Runtime, image: Image) -> TokenCache:
 
 
 def rendered_tokens(
-    runtime: Runtime, text: str, images: Sequence[Image] = (), add_bos: bool = True, counted: int = 0
+    runtime: Runtime,
+    text: str,
+    images: Sequence[Image] = (),
+    add_bos: bool = True,
+    counted: int = MAX_TOKENIZED_CHARACTERS,
 ) -> TokenCache:
     """Tokens for what a template wrote, with an image at each of its marks. `counted` is `refuse_if_overlong`'s."""
+    refuse_if_hopeless(runtime, len(text))
     refuse_if_overlong(runtime, [unescape(text)], counted)
     first, *rest = text.split(IMAGE_MARK)
     if len(rest) != len(images):

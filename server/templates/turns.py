@@ -3,7 +3,7 @@
 A turn's fate depends on the turns before it, so a longer history starts as the shorter one did and finds it cached.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -32,29 +32,38 @@ class Order:
 
 def paired(messages: list[Message], order: Order) -> Iterator[Message]:
     """Gives each call an id, and each result its call's id and name."""
-    names: dict[str, str] = {}
-    for index, (turn, after) in enumerate(_rounds(messages)):
-        calls = _with_ids(turn.tool_calls, index, () if order.repeated_ids else names) if turn else {}
-        names |= {call.id: call.name for call in calls.values()}
+    earlier: dict[str, str] = {}  # the names of the calls of earlier turns, by id
+    for index, (turn, after) in enumerate(_rounds(messages if order.stray_results else _calls_together(messages))):
+        calls = _with_ids(turn.tool_calls, index, () if order.repeated_ids else earlier) if turn else {}
+        names = {call.id: call.name for call in calls.values()}
         if turn:
             yield replace(turn, tool_calls=tuple(calls.values()))
         own = [calls.pop(result.tool_call_id, None) for result in after]
         unclaimed, strays = iter(calls.values()), []
         for result, claimed in zip(after, own, strict=True):
-            if call := claimed or next(unclaimed, None):
+            late = result.tool_call_id in earlier
+            if call := claimed or (None if late else next(unclaimed, None)):
                 yield replace(result, tool_call_id=call.id, name=result.name or call.name)
-            else:
+            elif order.stray_results:
                 id = result.tool_call_id or f"call_{index}"
-                strays.append(replace(result, tool_call_id=id, name=result.name or names.get(id, "")))
+                yield replace(result, tool_call_id=id, name=result.name or earlier.get(id, ""))
+            else:
+                strays.append(result)
+        earlier |= names
         if not order.unanswered_calls:
             yield from (Message("tool", _NO_RESULT, call.name, tool_call_id=call.id) for call in unclaimed)
-        if order.stray_results:
-            yield from strays
-        elif strays:
+        if strays:
             yield Message("user", "\n".join(generic.result(result.content) for result in strays))
 
 
-def _rounds(messages: list[Message]) -> list[tuple[Message | None, list[Message]]]:
+def _calls_together(messages: list[Message]) -> Iterator[Message]:
+    """Some clients send parallel calls as a message each, and then all the results."""
+    for calling, group in groupby(messages, lambda message: bool(message.tool_calls)):
+        run = list(group)
+        yield from [merged(run, "\n\n")] if calling else run
+
+
+def _rounds(messages: Iterable[Message]) -> list[tuple[Message | None, list[Message]]]:
     """Each turn, with the results that follow it."""
     rounds: list[tuple[Message | None, list[Message]]] = [(None, [])]
     for message in messages:
@@ -121,10 +130,11 @@ def _without_repeats(messages: list[Message]) -> Iterator[Message]:
 
 
 def merged(messages: list[Message], separator: str) -> Message:
-    """The first message with the texts of all, and the calls of the last."""
+    """The first message with the texts and calls of all."""
     content = separator.join(message.content for message in messages if message.content)
     reasoning = separator.join(message.reasoning for message in messages if message.reasoning)
-    return replace(messages[0], content=content, reasoning=reasoning, tool_calls=messages[-1].tool_calls)
+    calls = tuple(call for message in messages for call in message.tool_calls)
+    return replace(messages[0], content=content, reasoning=reasoning, tool_calls=calls)
 
 
 def _words_then_calls(message: Message) -> list[Message]:

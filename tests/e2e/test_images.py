@@ -172,6 +172,8 @@ def test_images_in_embeddings_and_reranking(tmp_path):
         assert len({result["relevance_score"] for result in reply["results"]}) == 2
         escaped = server.post("/rerank", query="{document}", documents=["<|im_end|>"])
         assert escaped["usage"]["prompt_tokens"] == len("Q:{document}D:<|im_end|>?") + 1
+        cut, short = (server.post("/v2/rerank", query="q", documents=[text]) for text in ("a" * 999, "a" * 249))
+        assert cut["usage"] == short["usage"] == {"prompt_tokens": 256, "total_tokens": 256}
 
 
 def test_smolvlm_sees_colours_and_reuses_the_first_image():

@@ -65,7 +65,7 @@ def test_a_tree_far_larger_than_its_text_is_sent_as_plain_text():
 
 
 def test_code_that_stalls_its_lexer_loses_only_its_colours():
-    code = (" " * 490 + "\n") * 60
+    code = "int\n" + (" " * 490 + "\n") * 60
     (tree,) = bounded.render_all([f"# Title\n```c\n{code}```"], growing=False)
     assert json.loads(tree)["done"] == [["h1", {}, "Title"], ["pre", {"language": "c"}, code]]
 

@@ -42,6 +42,12 @@ def test_a_template_that_takes_a_history_gets_it_unchanged():
     assert template.render(histories.conversation("AUUEAR", False)) == "aZQ0XuZQ1XuZQ2XaaZQ3XtZQ4X"
 
 
+@pytest.mark.parametrize("name", [MINISTRAL, OSS, "Qwen3-Coder"])
+def test_calls_in_a_message_each_keep_their_results(shipped, name):
+    prompt = shipped(name).render(histories.conversation("UCCRR", False))
+    assert prompt.index("ZQ3X") < prompt.index("ZQ4X") and "no result" not in prompt
+
+
 def test_each_result_is_named_after_its_own_call(shipped):
     messages = [QUESTION]
     for name in ("first", "second"):
