@@ -13,7 +13,12 @@ COMPACT = SPACED | {"item_separator": ",", "key_separator": ":"}
 
 def json_rule(schema: dict[str, Any], layout: dict[str, Any] = SPACED) -> str:
     """The body of a rule for JSON under a schema."""
-    return "%json " + json.dumps({**enforceable(schema), "x-guidance": layout})
+    return normal_json_rule(enforceable(schema), layout)
+
+
+def normal_json_rule(schema: dict[str, Any], layout: dict[str, Any]) -> str:
+    """The same for a schema that is already in normal form."""
+    return "%json " + json.dumps({**schema, "x-guidance": layout})
 
 
 def schema_grammar(schema: dict[str, Any]) -> str:

@@ -8,10 +8,16 @@ import json
 import re
 from typing import Any
 
-from slotwise.server.grammar.lark import json_rule
+from slotwise.server.errors import RequestError
+from slotwise.server.grammar.lark import SPACED, normal_json_rule
 
 SPACE = r"[ \t\n]{0,4}"
 ANYTHING = "(?s:.*)"
+_MOST_WRITTEN = 1 << 23  # characters: some styles repeat a schema's definitions for each parameter
+
+
+class UncompilableError(RequestError):
+    """A grammar is too much for its compiler, or has a fault that only the compiler finds."""
 
 
 def literal(text: str) -> str:
@@ -32,7 +38,7 @@ def without(*texts: str) -> str:
 class Rules:
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._count = 0
+        self._count = self._written = 0
         self._known: dict[tuple[str, str], str] = {}
 
     def name(self, prefix: str = "r") -> str:
@@ -40,6 +46,7 @@ class Rules:
         return f"{prefix}{self._count}"
 
     def define(self, name: str, body: str) -> None:
+        self._spend(body)
         self._lines.append(f"{name}: {body}")
 
     def rule(self, body: str, attributes: str = "") -> str:
@@ -49,13 +56,15 @@ class Rules:
         return self._shared("T", "", body)
 
     def json(self, schema: dict[str, Any], indented: bool = False) -> str:
-        """Models differ on the space after a separator, so in arguments that is left to them."""
-        body = json.loads(json_rule(schema).removeprefix("%json"))
+        """For a schema in normal form. Models differ on the space after a separator, so that is left to them."""
         gap = r"[ \n]{0,40}" if indented else " ?"
-        layout = {"whitespace_pattern": r"[ \n]{1,40}"} if indented else {}
-        body["x-guidance"] |= {"item_separator": f",{gap}", "key_separator": ": ?", **layout}
-        body["x-guidance"]["json_allow_general_unicode_escapes"] = True
-        return self.rule(f"%json {json.dumps(body)}")
+        layout = SPACED | {
+            "item_separator": f",{gap}",
+            "key_separator": ": ?",
+            "json_allow_general_unicode_escapes": True,
+        }
+        layout |= {"whitespace_pattern": r"[ \n]{1,40}"} if indented else {}
+        return self.rule(normal_json_rule(schema, layout))
 
     def text(self, start: str) -> str:
         return "\n".join([f"start: {start}", *self._lines, ""])
@@ -65,4 +74,11 @@ class Rules:
         if key not in self._known:
             self._known[key] = self.name(prefix)
             self.define(self._known[key] + attributes, body)
+        else:
+            self._spend(body)
         return self._known[key]
+
+    def _spend(self, body: str) -> None:
+        self._written += len(body)
+        if self._written > _MOST_WRITTEN:
+            raise UncompilableError(f"the grammar would pass {_MOST_WRITTEN} characters")

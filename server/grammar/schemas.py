@@ -1,42 +1,89 @@
-"""Rewrites a JSON schema for llguidance, never allowing a value that the original forbids."""
+"""Brings the schemas of answers and tools into normal form, and refuses or logs what that had to loosen."""
 
+import functools
 import json
-from collections.abc import Iterator
+import logging
+import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from slotwise.server.errors import RequestError
+from slotwise.server.grammar.normal.budget import Budget
+from slotwise.server.grammar.normal.shapes import WHOLE, Formula, of
+from slotwise.server.grammar.normal.solver import Solver
+from slotwise.server.grammar.normal.validity import InvalidSchemaError
+from slotwise.server.grammar.normal.writer import Writer
+
+log = logging.getLogger("slotwise")
 
 Schema = dict[str, Any]
 
 LONGEST_SCHEMA = 1 << 20  # characters
 DEEPEST_SCHEMA = 20_000  # levels, through references: llguidance follows them on the stack
-
-_NAMED = ("properties", "patternProperties", "$defs", "definitions")
-_COMBINED = ("anyOf", "oneOf", "allOf")
-_NESTED = ("items", "prefixItems", "additionalItems", "additionalProperties", *_COMBINED)
-# llguidance refuses these keywords even with values that forbid nothing, which schema libraries often write.
-_VACUOUS: dict[str, tuple[Any, ...]] = {"propertyNames": ({"type": "string"}, {}, True), "uniqueItems": (False,)}
+_STEPS = 200_000  # for one schema, besides one for each of its characters
+_TOOLS_WITH_ALL_STEPS = 8  # more tools than this share as many steps
+_LONGEST_CACHED = 1 << 14
 
 
 def enforceable(schema: Schema) -> Schema:
-    """As in llama-server, an object gets no properties beyond its listed ones unless the schema asks for that."""
+    """An answer's schema in normal form. It allows no value that the original forbids."""
+    return _normalised(schema, "the schema", strict=True, is_tool=False, steps=_STEPS)[0]
+
+
+def tool_schema(name: str, parameters: Schema, strict: bool, tool_count: int = 1) -> Schema:
+    """A tool's schema in normal form. Unless it is strict, what cannot be enforced is let go."""
+    steps = _STEPS * _TOOLS_WITH_ALL_STEPS // max(tool_count, _TOOLS_WITH_ALL_STEPS)
+    subject = f"the parameters of the tool {name!r}"
+    schema, loosened = _normalised(parameters, subject, strict, is_tool=True, steps=steps)
+    note_loosened(name, loosened)
+    return schema
+
+
+def note_loosened(tool: str, keywords: Iterable[str]) -> None:
+    for keyword in keywords:
+        _log_once(tool, keyword)
+
+
+@functools.lru_cache(4096)
+def _log_once(tool: str, keyword: str) -> None:
+    log.warning('tool %r: "%s" is not fully enforced', tool, keyword)
+
+
+def _normalised(schema: Schema, subject: str, strict: bool, is_tool: bool, steps: int) -> tuple[Schema, list[str]]:
     text = json.dumps(schema)
     if len(text) > LONGEST_SCHEMA:
         raise RequestError(f"a schema is longer than the limit of {LONGEST_SCHEMA} characters")
+    try:
+        normal, loosened = (_recent if len(text) <= _LONGEST_CACHED else _normal_text)(text, strict, is_tool, steps)
+    except InvalidSchemaError as error:
+        raise RequestError(f"{subject} cannot be enforced: {error}") from None
+    return json.loads(zlib.decompress(normal)), list(loosened)
+
+
+def _normal_text(text: str, strict: bool, is_tool: bool, steps: int) -> tuple[bytes, tuple[str, ...]]:
+    """Compressed for the cache: a short schema may have a long normal form, but then a repetitive one."""
+    schema = json.loads(text)
     depths: dict[object, int] = {}
     _note_references(schema, 1, depths, rebased='"$id"' in text or '"id": "' in text)
     if sum(depths.values()) > DEEPEST_SCHEMA:
         raise RequestError(f"a schema has too many references to follow: the limit is {DEEPEST_SCHEMA} levels")
-    result: Schema = json.loads(text)
-    nodes = list(_walk(result))
-    may_close = not any(map(_intersects, nodes))
-    for node in nodes:
-        for keyword, values in _VACUOUS.items():
-            if node.get(keyword) in values:
-                del node[keyword]
-        if may_close and _lists_all_it_needs(node):
-            node.setdefault("additionalProperties", False)
-    return result
+    solver = Solver(schema, Budget(steps + len(text)))
+    root, writer = solver.reader.formula(schema), Writer(solver, strict)
+    normal = writer.write(Formula("all", (of(WHOLE["object"]), root)) if is_tool else root)
+    if normal is None and strict:
+        kind = '"type" or another keyword rules out every object' if is_tool else "no value satisfies it"
+        raise InvalidSchemaError(f"{kind} (does it contradict or require itself?)")
+    # A format that is not enforced is an annotation, which forbids nothing.
+    if strict and (keywords := sorted(writer.loosened - {"format"})):
+        reasons = solver.reader.reasons
+        named = (f'"{keyword}"' + (f" ({reasons[keyword]})" if keyword in reasons else "") for keyword in keywords)
+        raise InvalidSchemaError(f"{', '.join(named)} cannot be guaranteed")
+    if normal is None:
+        normal, writer.loosened = {"type": "object"}, {"type"}
+    return zlib.compress(json.dumps(normal).encode(), 1), tuple(sorted(writer.loosened))
+
+
+_recent = functools.lru_cache(256)(_normal_text)  # an agent sends the same tools with every turn
 
 
 def _note_references(value: Any, depth: int, depths: dict[object, int], rebased: bool) -> None:
@@ -48,29 +95,3 @@ def _note_references(value: Any, depth: int, depths: dict[object, int], rebased:
         value = list(value.values())
     for item in value if isinstance(value, list) else ():
         _note_references(item, depth + 1, depths, rebased)
-
-
-def _walk(value: Any) -> Iterator[Schema]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _walk(item)
-    elif isinstance(value, dict):
-        yield value
-        yield from _walk([value.get(keyword) for keyword in _NESTED])
-        for keyword in _NAMED:
-            if isinstance(named := value.get(keyword), dict):
-                yield from _walk(list(named.values()))
-
-
-def _intersects(node: Schema) -> bool:
-    """Whether properties from several schemas may meet in one object, so that none of them can be closed."""
-    parts = sum(keyword in node for keyword in ("$ref", *_COMBINED))
-    own = any(keyword in node for keyword in ("properties", "required", "minProperties"))
-    return parts + own > 1 or (isinstance(node.get("allOf"), list) and len(node["allOf"]) > 1)
-
-
-def _lists_all_it_needs(node: Schema) -> bool:
-    properties, required = node.get("properties"), node.get("required", [])
-    if not isinstance(properties, dict) or not isinstance(required, list) or "minProperties" in node:
-        return False
-    return all(isinstance(name, str) and name in properties for name in required)

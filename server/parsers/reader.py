@@ -99,11 +99,17 @@ class Reader:
         """The same, and the stop is taken."""
         return self.take(len((yield from self.before(stops, emit))))
 
-    def match(self, pattern: re.Pattern[str], limit: int) -> Reading[re.Match[str] | None]:
-        """Take what a pattern matches next, giving up after `limit` characters."""
-        while not (found := pattern.match(self._text, self._at)):
+    def match(self, pattern: re.Pattern[str], limit: int, names: Stops | None = None) -> Reading[re.Match[str] | None]:
+        """Take what a pattern matches next, giving up after `limit` characters.
+
+        If its group is one of `names`, it is not taken while the text there could still become a longer one.
+        """
+        while True:
+            if found := pattern.match(self._text, self._at):
+                start = found.start(found.lastindex or 0)
+                if names is None or names.undecided(self._text, start) != start:
+                    self._at = found.end()
+                    return found
             if self.ended or len(self._text) - self._at > limit:
                 return None
             yield
-        self._at = found.end()
-        return found

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from slotwise.server.grammar.arguments import Schema
-from slotwise.server.parsers.formats.calls import CallFormat, following_pattern, frame_pattern
+from slotwise.server.parsers.formats.calls import CallFormat, following_pattern, frame_pattern, spellings
 from slotwise.server.parsers.formats.channels import Channels
 from slotwise.server.parsers.formats.json_object import read_json
 from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reasoning, Text
@@ -37,9 +37,10 @@ class Syntax:
         self.in_reasoning = Stops([channels.end_think, *markers])
         self.in_text = Stops([*self.hidden, *self.triggers])
         if calls:
-            # One name may begin another, so a name is known only by what follows it.
-            names = "|".join(map(re.escape, sorted(self.tools, key=len, reverse=True)))
-            name = rf"({names})(?=[\s\"'<>(\[{{]|:\d)"
+            self.named = {spelling: name for name in self.tools for spelling in spellings(name)}
+            self.named |= {name: name for name in self.tools}
+            self.names = Stops(self.named)
+            name = f"({self.names.pattern.pattern})"
             self.first = re.compile("|".join(frame_pattern(frame, name) for frame in calls.firsts))
             self.next = re.compile(following_pattern(calls.between, name) if calls.between else "(?!)")
 
@@ -87,9 +88,8 @@ class ReplySplitter:
             reader.take(len(mark))
             if mark == channels.think:
                 yield from self._reasoning(syntax)
-            in_answer = mark == channels.answer
-        if in_answer and self._answer_is_json:
-            yield from reader.space()
+            if (in_answer := mark == channels.answer) and self._answer_is_json:
+                yield from reader.space()
         is_json = self._answer_is_json and (yield from reader.upcoming(syntax.in_text)) not in syntax.triggers
         if is_json and (yield from reader.peek()) in ("{", "[", '"'):
             yield from read_json(reader, self._text)  # its strings may say anything
@@ -120,16 +120,16 @@ class ReplySplitter:
     def _read_calls(self, syntax: Syntax) -> Reading[bool]:
         assert syntax.calls
         reader = self._reader
-        found = yield from reader.match(syntax.first, _LONGEST_FRAME)
+        found = yield from reader.match(syntax.first, _LONGEST_FRAME, syntax.names)
         if not found:
             return False
         self._held_space.clear()
         while found:
-            name = next(filter(None, found.groups()))
+            name = syntax.named[next(filter(None, found.groups()))]
             self._parts.append(CallStart(self._calls, f"call_{secrets.token_hex(12)}", name))
             yield from syntax.calls.style.read(reader, syntax.tools[name], self._arguments)
             self._calls += 1
-            found = yield from reader.match(syntax.next, _LONGEST_FRAME)
+            found = yield from reader.match(syntax.next, _LONGEST_FRAME, syntax.names)
         yield from reader.before(_NOTHING, lambda _: None)  # the grammar allows only the closing frame here
         return True
 

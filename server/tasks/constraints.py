@@ -2,23 +2,30 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from slotwise.server.conversation import Conversation, Tool
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.text_files import read_text_file
+from slotwise.server.grammar.continuation import begun_json, in_order_of, layouts
 from slotwise.server.grammar.gbnf import gbnf_to_lark
 from slotwise.server.grammar.lark import schema_grammar
+from slotwise.server.grammar.outlines import ever_looser
+from slotwise.server.grammar.rules import UncompilableError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.options import Options
 from slotwise.server.templates.reply_plan import ReasoningTags, ReplyPlan
+from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.llama.grammars.compiler import Compiler, GrammarError
 from slotwise.slots.llama.grammars.guide import Grammar, Guide, Thinking
 from slotwise.slots.llama.grammars.speller import Speller
 
 NewGuide = Callable[[], Guide]
+
+_TOKENS_AT_ONCE = 256
 
 
 class Constraints:
@@ -50,19 +57,24 @@ class Constraints:
         schema, gbnf = self._chosen(options, use_flags=not may_call)
         if gbnf and may_call:
             raise RequestError("grammar cannot be used together with tools")
-        plan = self._runtime.template.reply_plan(conversation, prompt, schema, options.reasoning_format)
+        begun = self._begun_answer(conversation)
+        must_call = conversation.named_tool or conversation.tool_choice == "required"
+        json_so_far = "" if schema is None or must_call else begun_json(begun)
+        if json_so_far:
+            schema = in_order_of(schema, json_so_far)
+        plan, grammar = self._planned(conversation, prompt, schema, options)
         thinking = self._thinking(plan.reasoning, options) if plan.reasoning else None
         if gbnf:  # it covers the whole reply, unless the prompt has opened a reasoning block, which must close first
             grammar = self._compile(self._from_gbnf(gbnf), "the grammar")
+            grammar = _advanced(grammar, [begun]) or grammar
             return plan, self._guides(grammar, thinking if thinking and thinking.already_open else None)
-        if plan.grammar is None:
+        if grammar is None:
             may_be_cut = thinking and (thinking.budget is not None or options.reasoning_control)
             return plan, self._guides(None, thinking) if may_be_cut else None
-        try:
-            grammar = self._compile(plan.grammar, "the schema")
-        except RequestError:
-            self._blame(conversation.tools)
-            raise
+        if advanced := _advanced(grammar, layouts(json_so_far)):
+            grammar = advanced
+        elif begun.lstrip().startswith(("{", "[")) and _advanced(grammar, [json_so_far[:1]]):
+            raise RequestError("the last assistant message begins JSON that cannot be completed under the schema")
         grammar = replace(grammar, triggers=tuple(trigger.encode() for trigger in plan.triggers))
         if plan.reasoning and not plan.reasoning.already_open and not plan.triggers:
             if not self._wants_thinking(conversation):
@@ -71,6 +83,43 @@ class Constraints:
             opener = f"start: OPEN\nOPEN: {json.dumps(plan.reasoning.open, ensure_ascii=False)} /(?s:.*)/"
             grammar = replace(grammar, opener=self._compile(opener, "the reasoning tag").matcher)
         return plan, self._guides(grammar, thinking)
+
+    def _begun_answer(self, conversation: Conversation) -> str:
+        """What the client has written of the answer, after any reasoning."""
+        channels = self._runtime.template.renderer(conversation).channels
+        text = conversation.messages[-1].content if conversation.continues else ""
+        if channels.think and text.startswith(channels.think):
+            return text.partition(channels.end_think)[2].lstrip()
+        return text
+
+    def _planned(
+        self, conversation: Conversation, prompt: str, schema: dict[str, Any] | None, options: Options
+    ) -> tuple[ReplyPlan, Grammar | None]:
+        def attempt(
+            conversation: Conversation, schema: dict[str, Any] | None, subject: str
+        ) -> tuple[ReplyPlan, Grammar | None]:
+            try:
+                plan = self._runtime.template.reply_plan(conversation, prompt, schema, options.reasoning_format)
+            except UncompilableError as error:
+                raise UncompilableError(f"{subject} cannot be enforced: {error}") from None
+            return plan, None if plan.grammar is None else self._compile(plan.grammar, subject)
+
+        def try_alone(tool: Tool) -> None:
+            alone = replace(conversation, tools=(tool,), tool_choice="auto", named_tool="")
+            attempt(alone, None, f"the parameters of the tool {tool.name!r}")
+
+        try:
+            return attempt(conversation, schema, "the schema" if schema is not None else "the tools")
+        except UncompilableError:
+            tools = tuple(tool for tool in conversation.tools if conversation.named_tool in ("", tool.name))
+            if not tools or conversation.tool_choice == "none":
+                raise
+            if schema is not None:
+                self._compile(schema_grammar(schema), "the schema")
+            for looser in ever_looser(tools, try_alone):
+                with suppress(UncompilableError):
+                    return attempt(replace(conversation, tools=looser), schema, "the tools")
+            raise
 
     def _chosen(self, options: Options, use_flags: bool) -> tuple[dict[str, Any] | None, str]:
         if options.schema is not None and options.grammar:
@@ -111,12 +160,22 @@ class Constraints:
                 compiler = self._compiler = self._compiler or Compiler(self._runtime.vocabulary, self.speller)
             return Grammar(compiler.tokenizer, compiler.compile(lark))
         except GrammarError as error:
-            raise RequestError(f"{subject} cannot be enforced: {error}") from None
+            reason = "its compiler failed" if "panic" in str(error) else error
+            raise UncompilableError(f"{subject} cannot be enforced: {reason}") from None
 
-    def _blame(self, tools: tuple[Tool, ...]) -> None:
-        """An agent sends dozens of tools, so name the one at fault."""
-        for tool in tools:
-            self._compile(schema_grammar(tool.parameters), f"the parameters of the tool {tool.name!r}")
+
+def _advanced(grammar: Grammar, beginnings: Iterable[str]) -> Grammar | None:
+    """The grammar as it stands after the first of these texts that it can begin with."""
+    for text in filter(None, beginnings):
+        matcher, tokens = grammar.matcher.deep_copy(), grammar.tokenizer.tokenize_bytes(text.encode())
+        for start in range(0, len(tokens), _TOKENS_AT_ONCE):
+            stop_if_abandoned()
+            run = tokens[start : start + _TOKENS_AT_ONCE]
+            if matcher.try_consume_tokens(run) < len(run):
+                break
+        else:
+            return replace(grammar, matcher=matcher)
+    return None
 
 
 def _from_flags(runtime: Runtime) -> tuple[dict[str, Any] | None, str]:

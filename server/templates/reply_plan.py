@@ -1,15 +1,15 @@
 """What a reply may contain, and how to take it apart."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from slotwise.server.conversation import Conversation
+from slotwise.server.conversation import Conversation, Tool
 from slotwise.server.errors import RequestError
-from slotwise.server.grammar.arguments import Schema, arguments_schema
+from slotwise.server.grammar.arguments import Schema, arguments_schema, union
+from slotwise.server.grammar.schemas import tool_schema
 from slotwise.server.parsers.splitter import ReplySplitter
 
-_TOOL_NAME = re.compile(r"""[^\s\x00-\x1f"'<>()\[\]{}\\]{1,128}""")
+_LONGEST_NAME = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,23 +27,45 @@ class ReplyPlan:
     splitter: Callable[[], ReplySplitter] = ReplySplitter
 
 
-def callable_tools(conversation: Conversation) -> dict[str, Schema]:
+class ToolSchemas(Mapping[str, Schema]):
+    """The normal form of each tool's schema, made when first asked for: a prompt that is too long never needs it.
+
+    A name that several tools share takes the arguments of any of them.
+    """
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._tools: dict[str, list[Tool]] = {}
+        for tool in tools:
+            self._tools.setdefault(tool.name, []).append(tool)
+        self._count = sum(map(len, self._tools.values()))
+        self._schemas: dict[str, Schema] = {}
+
+    def __getitem__(self, name: str) -> Schema:
+        if name not in self._schemas:
+            found = [
+                tool_schema(name, arguments_schema(tool.parameters), tool.strict, self._count)
+                for tool in self._tools[name]
+            ]
+            self._schemas[name] = found[0] if len(found) == 1 else union(found)
+        return self._schemas[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tools)
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+
+def callable_tools(conversation: Conversation) -> Mapping[str, Schema]:
     """The tools that the reply may call, with the schemas of their arguments."""
-    tools: dict[str, Schema] = {}
-    for tool in conversation.tools:
-        if not _TOOL_NAME.fullmatch(tool.name):
-            raise RequestError(
-                f"the tool name {tool.name!r} must be 1 to 128 characters: no spaces, quotes or brackets"
-            )
-        if tool.name in tools:
-            raise RequestError(f"two tools are named {tool.name!r}")
-        tools[tool.name] = arguments_schema(tool.parameters)
-        if tools[tool.name]["type"] != "object":
-            raise RequestError(f"the parameters of the tool {tool.name!r} must be a schema for an object")
+    tools = conversation.tools
+    for tool in tools:
+        if not 0 < len(tool.name) <= _LONGEST_NAME:
+            raise RequestError(f"the tool name {tool.name[:200]!r} must be 1 to {_LONGEST_NAME} characters")
     if named := conversation.named_tool:
-        if named not in tools:
+        if not (tools := tuple(tool for tool in tools if tool.name == named)):
             raise RequestError(f"tool_choice names {named!r}, which is not among the tools")
-        return {named: tools[named]}
+        return ToolSchemas(tools)
     if conversation.tool_choice == "required" and not tools:
         raise RequestError("tool_choice requires a call, but there are no tools")
-    return {} if conversation.tool_choice == "none" else tools
+    return ToolSchemas(() if conversation.tool_choice == "none" else tools)

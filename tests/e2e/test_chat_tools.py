@@ -10,6 +10,7 @@ from tests.tiny_vision import data_url, noise, parts, write_qwen2vl
 
 CHAT = "/v1/chat/completions"
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("ring", "mute")]
+ODD = {"name": "odd", "parameters": {"properties": {"a": {"uniqueItems": True}}}}
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
 
 
@@ -52,6 +53,32 @@ def test_tool_choice_is_enforced(agent):
     assert calls(ask("none", logit_bias={CALL: 100}, max_tokens=20)) == []
 
 
+@pytest.mark.parametrize(
+    ("path", "schema_field"), [(CHAT, "parameters"), ("/v1/responses", "parameters"), ("/v1/messages", "input_schema")]
+)
+def test_only_a_strict_tool_is_refused_a_keyword_in_any_dialect(agent, path, schema_field):
+    def body(strict):
+        tool = {"name": "ring up", schema_field: CITY | {"not": {"additionalProperties": False}}, "strict": strict}
+        if path == CHAT:
+            return {"messages": user("Hi"), "tools": [{"function": tool}] * 2, "tool_choice": named("ring up")}
+        if path == "/v1/responses":
+            tool["type"] = "function"
+            return {"input": "Hi", "tools": [tool] * 2, "tool_choice": {"type": "function", "name": "ring up"}}
+        return {"messages": user("Hi"), "tools": [tool] * 2, "tool_choice": {"type": "tool", "name": "ring up"}}
+
+    reply = json.dumps(agent.post(path, max_tokens=99, logit_bias={"}": 100}, **body(False)))
+    assert '"name": "ring up"' in reply and ("Oslo" in reply or "Lima" in reply)
+    assert "tool 'ring up' cannot be enforced: \"not\"" in agent.refusal(path, max_tokens=9, **body(True))["message"]
+
+
+def test_a_tool_too_costly_to_compile_keeps_its_outline_and_spares_the_others(agent):
+    costly = {"properties": {"n": {"type": "integer"}, "s": {"pattern": "^(a{999}){999}$", "type": "string"}}}
+    costly = {"name": "costly", "parameters": costly | {"required": ["n"], "maxItems": 0}}
+    fields = {"messages": user("Hi"), "tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 99}
+    assert calls(agent.post(CHAT, tools=[{"function": costly}, TOOLS[0]], logit_bias={"r": 50}, **fields)) == ["ring"]
+    assert "'costly'" in agent.refusal(CHAT, tools=[{"function": costly | {"strict": True}}], **fields)["message"]
+
+
 def test_parallel_calls_stream_by_index(agent):
     chunks = agent.events(CHAT, messages=user("Hi"), tools=TOOLS, logit_bias={CALL: 100}, max_tokens=130)
     deltas = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
@@ -68,7 +95,7 @@ def test_parallel_calls_stream_by_index(agent):
         ({"tool_choice": "required", "tools": []}, "no tools"),
         ({"tool_choice": {"type": "function"}}, "function is missing"),
         ({"tools": [{"type": "function"}]}, "tools.0.function"),
-        ({"tools": [*TOOLS, {"function": {"name": "odd", "parameters": {"properties": {"a": {"not": {}}}}}}]}, "'odd'"),
+        ({"tools": [*TOOLS, {"function": ODD | {"strict": True}}]}, "'odd' cannot be enforced"),
         ({"grammar": force("a")}, "together with tools"),
         ({"reasoning_format": "terse"}, "reasoning_format"),
         ({"chat_template_kwargs": {"enable_thinking": "no"}}, "enable_thinking"),

@@ -75,6 +75,37 @@ def test_json_object(agent):
     assert content(agent.chat("Hi", response_format={"type": "json_object"}, logit_bias={"}": 100})) == "{}"
 
 
+TRIP = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Rome", "New York"]}, "days": {"const": 2}},
+    "required": ["city", "days"],
+}
+
+
+@pytest.mark.parametrize(
+    ("begun", "rest", "fields"),
+    [
+        ('{"city":"Ro', 'me","days":2}', {}),
+        ('{\n  "city": "New', ' York","days":2}', {}),
+        ('Here:\n```json\n{"days": 2 , "city": "\\u0052', 'ome"}', {}),
+        ('<think>Hm.</think>{"city":"Rome","days":2}', "", {}),
+        ('{"city":"Ro', 'me","days":2}', {"tools": [{"function": {"name": "ring"}}]}),
+        ("It is:", '{"city":"Rome","days":2}', {"logit_bias": {"R": 100}}),
+        ("one t", "wo", {"json_schema": None, "grammar": force("one two")}),
+        ("Count: ", "one two", {"json_schema": None, "grammar": force("one two")}),
+    ],
+)
+def test_a_reply_that_the_client_began_is_completed(agent, begun, rest, fields):
+    messages = [*user("Hi"), {"role": "assistant", "content": begun}]
+    reply = agent.chat(messages, max_tokens=50, **{"json_schema": TRIP} | fields)
+    assert ((content(reply) or "").removeprefix(begun), reply["choices"][0]["finish_reason"]) == (rest, "stop")
+
+
+def test_a_beginning_that_breaks_the_schema_is_refused(agent):
+    messages = [*user("Hi"), {"role": "assistant", "content": '{"city":"Pa'}]
+    assert "cannot be completed" in agent.refusal(CHAT, messages=messages, json_schema=TRIP)["message"]
+
+
 def test_a_pattern(agent):
     text = content(agent.chat("Hi", json_schema={"type": "string", "pattern": r"^\d{3}-\d{2}$"}, max_tokens=20))
     assert re.fullmatch(r'"[0-9]{3}-[0-9]{2}"', text)
@@ -90,8 +121,8 @@ def chain(length):
     [
         ({"json_schema": {"type": "string", "pattern": "^(ab$"}}, "unclosed group"),
         ({"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
-        ({"json_schema": {"not": {}, "x-guidance": {"lenient": True}}}, '"not"'),
-        ({"json_schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "Unsatisfiable"),
+        ({"json_schema": {"not": {"multipleOf": 2}, "x-guidance": {"lenient": True}}}, '"not"'),
+        ({"json_schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "no value satisfies"),
         ({"json_schema": {"$ref": "#/nowhere"}}, "nowhere"),
         ({"json_schema": chain(5000)}, "too many references"),
         ({"json_schema": {"properties": 3, "required": 4}}, "the schema cannot be enforced"),

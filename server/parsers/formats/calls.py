@@ -1,5 +1,6 @@
 """What all call formats share: frames of fixed text, which name the tool, around arguments in some style."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class CallFormat:
 
     def triggers(self, names: Iterable[str]) -> tuple[str, ...]:
         """Texts that begin a call, and that prose is unlikely to contain."""
-        found = []
+        found, spelled = [], [spelling for name in names for spelling in spellings(name)]
         for frame in self.firsts:
             fixed, *_ = re.split(f"[{NAME}{ID}{NUMBER}]", frame)
             if tag := _TELLING_TAG.match(fixed):
@@ -65,7 +66,8 @@ class CallFormat:
             else:
                 after = frame.partition(NAME)[2]
                 ending = after[: after.find(">") + 1] or after[:1]
-                found += [fixed + name + (ending if ending.strip() else ending + "{") for name in names]
+                ending = ending if ending.strip() else ending + "{"
+                found += [fixed + spelling + ending for spelling in spelled]
         return tuple(dict.fromkeys(found))
 
     def write(self, calls: list[tuple[str, dict[str, Any]]]) -> str:
@@ -76,6 +78,11 @@ class CallFormat:
             for frame, (name, arguments) in zip(frames, calls, strict=True)
         )
         return "".join(written) + self.last
+
+
+def spellings(name: str) -> list[str]:
+    """A model may write a tool's name as it is, or as the list of tools shows it, in JSON."""
+    return list(dict.fromkeys([name, json.dumps(name, ensure_ascii=False)[1:-1]]))
 
 
 def shared_start(first: str, second: str) -> str:

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from slotwise.server.grammar import arguments as schemas
 from slotwise.server.grammar.arguments import Schema
@@ -25,7 +24,7 @@ class Gemma:
         return (self.quote,)
 
     def rule(self, rules: Rules, schema: Schema) -> str:
-        return schemas.arguments(rules, schema, _Values(rules, schema, self.quote).entry, ",")
+        return _Values(rules, schema, self.quote).arguments()
 
     def read(self, reader: Reader, schema: Schema, emit: Emit) -> Reading[None]:
         yield from read_entries(reader, emit, Stops([self.quote]), end="}")
@@ -37,46 +36,49 @@ class _Values:
     def __init__(self, rules: Rules, root: Schema, quote: str) -> None:
         self._rules, self._root, self._quote = rules, root, quote
         self._names: dict[str, str] = {}
+        self._pending: list[tuple[str, Schema | bool]] = []
 
-    def entry(self, key: str, schema: Schema | bool) -> str:
+    def arguments(self) -> str:
+        """Values are named first and defined later, as a schema may contain itself."""
+        start = schemas.arguments(self._rules, self._root, self._entry, ",", self._quote)
+        while self._pending:
+            name, schema = self._pending.pop()
+            choices = [self._variant(kind, variant) for kind, variant in schemas.variants(schema, self._root)]
+            self._rules.define(name, " | ".join(choices))
+        return start
+
+    def _entry(self, key: str, schema: Schema | bool) -> str:
         head = self._rules.terminal(f'{key} ":"')
         return f"{head} {self._value(schema)}"
 
     def _value(self, schema: Schema | bool) -> str:
         key = json.dumps(schema)
         if key not in self._names:
-            self._names[key] = self._rules.name()  # named first, as a schema may contain itself
-            choices = [self._variant(kind, variant) for kind, variant in schemas.variants(schema, self._root)]
-            self._rules.define(self._names[key], " | ".join(choices))
+            self._names[key] = self._rules.name()
+            self._pending.append((self._names[key], schema))
         return self._names[key]
 
     def _variant(self, kind: str, schema: Schema) -> str:
         if kind == "string":
             return f"{literal(self._quote)} {schemas.bare_string(self._rules, schema, self._quote)}"
-        if "const" in schema:
-            return literal(self._written(schema["const"]))
         if kind == "object":
-            return f'"{{" {schemas.members(self._rules, schema, self.entry, ",")} "}}"'
+            return f'"{{" {schemas.members(self._rules, schema, self._entry, ",", self._quote)} "}}"'
         if kind == "array":
             return f'"[" {self._items(schema)} "]"'
-        return self._rules.json(schemas.standalone(schema, self._root))
+        return self._rules.json(schema)
 
     def _items(self, schema: Schema) -> str:
-        if "prefixItems" in schema:
-            return ' "," '.join(map(self._value, schema["prefixItems"]))
+        prefix, item = schema.get("prefixItems", []), schema.get("items", True)
         fewest, most = schema.get("minItems", 0), schema.get("maxItems")
-        if most == 0:
-            return ""
-        item = self._value(schema.get("items", True))
-        more = "" if most == 1 else f'("," {item}){{{max(fewest - 1, 0)},{most - 1 if most else ""}}}'
-        return f"({item} {more}){'' if fewest else '?'}"
-
-    def _written(self, value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ",".join(f"{key}:{self._written(item)}" for key, item in value.items()) + "}"
-        if isinstance(value, list):
-            return "[" + ",".join(map(self._written, value)) + "]"
-        return self._quote + value + self._quote if isinstance(value, str) else json.dumps(value)
+        if False in prefix:
+            prefix, item = prefix[: prefix.index(False)], False
+        rest = ""
+        if item is not False:
+            rest = schemas.repeated(self._value(item), '","', max(fewest - len(prefix), 1), most and most - len(prefix))
+        for count in range(len(prefix), 0, -1):  # the rules for what follows this many items, from the last
+            more = rest and f'("," {rest}){"" if count < fewest else "?"}'
+            rest = self._rules.rule(f"{self._value(prefix[count - 1])} {more}")
+        return rest and f"({rest}){'' if fewest else '?'}"
 
 
 def recognise(render: RenderCall) -> tuple[Gemma, str] | None:

@@ -28,7 +28,7 @@ class Pythonic:
             head = rules.terminal(f'{key} "="')
             return f"{head} ({' | '.join(_spellings(rules, value, schema))})"
 
-        return schemas.arguments(rules, schema, entry, ", ")
+        return schemas.arguments(rules, schema, entry, ", ", quote='"')
 
     def read(self, reader: Reader, schema: Schema, emit: Emit) -> Reading[None]:
         yield from read_entries(reader, emit, _QUOTES, end=")")
@@ -40,9 +40,9 @@ def _spellings(rules: Rules, schema: Schema | bool, root: Schema) -> list[str]:
     for kind, variant in schemas.variants(schema, root):
         if kind == "string" and schemas.is_free_text(variant):
             spellings.append(_SINGLE_QUOTED)
-        elif kind == "string" and str(variant.get("const", "\n")).isprintable():
-            spellings.append(literal(repr(variant["const"])))
-        elif kind in _WORDS and "const" not in variant:
+        elif kind == "string" and (values := [value for value in variant.get("enum", ()) if value.isprintable()]):
+            spellings.append(rules.terminal(" | ".join(literal(repr(value)) for value in values)))
+        elif kind in _WORDS and "enum" not in variant:
             spellings.append(_WORDS[kind])
     return spellings
 

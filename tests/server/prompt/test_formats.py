@@ -176,12 +176,8 @@ def test_gpt_oss_calls_as_the_model_writes_them(shipped):
     [
         ({"named_tool": "absent"}, "not among the tools"),
         ({"tools": (), "tool_choice": "required"}, "no tools"),
-        ({"tools": (FORECAST, FORECAST)}, "two tools"),
-        ({"tools": (Tool('a"b'),)}, "tool name"),
-        ({"tools": (Tool("a", "", {"type": "string"}),)}, "an object"),
-        ({"tools": (Tool("a", "", {"properties": {"x": {"$ref": "#/nowhere"}}}),)}, "does not contain"),
-        ({"tools": (Tool("a", "", {"properties": {"x": {"$ref": "#/properties/x"}}}),)}, "without end"),
-        ({"tools": (Tool("a", "", {"properties": {"x": {"enum": 5}}}),)}, "not a valid schema"),
+        ({"tools": (Tool(""),)}, "tool name"),
+        ({"tools": (Tool("a", "", {"properties": {"x": {"enum": 5}}}),)}, "tool 'a'.*\"enum\" is not valid"),
     ],
 )
 def test_bad_tools_are_refused(shipped, changes, message):

@@ -1,0 +1,1 @@
+from tests.server.prompt.conftest import shipped  # noqa: F401
