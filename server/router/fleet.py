@@ -22,6 +22,8 @@ from slotwise.server.router.memory import MemoryLedger, Needs
 from slotwise.server.router.presets import canonical_name
 from slotwise.server.router.runner import Runner
 
+_LONGEST_NAME = 4096  # characters; a longer one is not worth the time to normalise
+
 
 def _unavailable(message: str) -> RequestError:
     return RequestError(message, 503, "unavailable_error")
@@ -47,6 +49,8 @@ class Fleet:
         """By its name or an alias, also as Ollama writes it. A download needs no quant if it has only one."""
         if not self.settings.is_router:
             return next(iter(self.entries.values()))
+        if len(name) > _LONGEST_NAME:
+            return None
         for wanted in (name, own_name(name), canonical_name(own_name(name))):
             for entry in self.entries.values():
                 if wanted == entry.name or wanted in entry.spec.aliases:

@@ -23,8 +23,9 @@ from slotwise.server.api.dialects.ollama.models import (
 )
 from slotwise.server.api.dialects.ollama.wire import CONVENTIONS, LOAD_HEADER, keep_alive_seconds, line, load_reply
 from slotwise.server.api.http.routing import Json, json_reply, new_router
-from slotwise.server.errors import RequestError
+from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.parse import sampling_choices
+from slotwise.server.models.child import run_in_child
 from slotwise.server.router.downloads import Progress
 from slotwise.server.router.entry import Entry, Status
 from slotwise.server.router.fleet import Fleet
@@ -38,6 +39,7 @@ _DEFAULT_KEEP = 300.0  # seconds
 _PROMPTS = {"/api/chat": ("messages",), "/api/generate": ("prompt", "suffix")}
 # Walking a vocabulary holds the GIL, so one thread does it for all clients.
 _reader = ThreadPoolExecutor(1, "cards")
+_child_starter = ThreadPoolExecutor(1, "vocabularies")
 
 
 def _card(entry: Entry) -> Card:
@@ -79,7 +81,11 @@ async def running(fleet: AppFleet) -> Response:
 @router.post("/api/show")
 async def show(body: OllamaShowBody, fleet: AppFleet) -> Response:
     card = _card(entry_named(fleet, body.wanted, 404))
-    return Response(await asyncio.wrap_future(_reader.submit(card.show, body.verbose)), media_type="application/json")
+    page = await asyncio.wrap_future(_reader.submit(card.show, False))
+    if body.verbose:  # a whole vocabulary would leave the router's memory larger for good
+        function = "slotwise.server.api.dialects.ollama.cards:show_verbosely"
+        page = await asyncio.wrap_future(_child_starter.submit(run_in_child, f"reading {card.name}", function, card))
+    return Response(page, media_type="application/json")
 
 
 @router.post("/api/chat")
@@ -141,6 +147,8 @@ async def pull(body: OllamaPullBody, fleet: AppFleet, downloads: AppDownloads) -
         if not entry.spec.found:  # a preset's model is fetched as it loads
             async with fleet.use(entry):
                 pass
+            with contextlib.suppress(StartupError):  # a preset file that has gone bad is for a reload to report
+                await fleet.rescan()
         return pulled(body.stream)
     if "/" not in body.wanted and downloads.allows("download"):
         message = (
@@ -152,7 +160,7 @@ async def pull(body: OllamaPullBody, fleet: AppFleet, downloads: AppDownloads) -
         async for _ in updates:
             pass
         return pulled(stream=False)
-    first = await anext(updates, {})  # so that a wrong name is still an HTTP error
+    first: Progress = await anext(updates, {})  # so that a wrong name is still an HTTP error
     return StreamingResponse(_progress_lines(first, updates), media_type=CONVENTIONS.framing.media_type)
 
 

@@ -113,6 +113,8 @@ PAST = {
     "Pixels in an image": lambda: showing(blank(8000, 8001)),
     "Pixels in a request": lambda: showing(*[blank(4000, 4000)] * 100),
     "Shape of an image": lambda: showing(blank(201, 1)),
+    "Images in one of Ollama's messages": lambda: post("/api/generate", prompt="Hi", images=[""] * 1001),
+    "Ollama's `options`": lambda: post("/api/generate", prompt="Hi", options=dict.fromkeys(names(1001), 1)),
     "Inputs to embed": lambda: post("/v1/embeddings", input=["a"] * 16_385),
     "Documents to rerank": lambda: post("/v1/rerank", query="a", documents=["a"] * 16_385),
     "Markdown for the page": lambda: post("/ui/markdown", texts=["a" * 200_001]),
@@ -131,7 +133,8 @@ def test_a_request_past_a_limit_is_told_the_limit(capped, name):
     limit, status = TABLE[name]
     response = capped.http.post(**PAST[name]())
     assert response.status_code == status, response.text[:500]
-    assert re.search(rf"\b({limit}|{limit.replace(',', '')})\b", response.json()["error"]["message"][-500:])
+    message = error if isinstance(error := response.json()["error"], str) else error["message"]
+    assert re.search(rf"\b({limit}|{limit.replace(',', '')})\b", message[-500:])
 
 
 LARGE = {

@@ -95,6 +95,11 @@ class Card:
         return self.template or str(facts.metadata.values.get(_TEMPLATE_KEY, ""))
 
 
+def show_verbosely(card: Card) -> bytes:
+    """For a child process to call."""
+    return card.show(verbose=True)
+
+
 def _rounded(count: int) -> str:
     size, unit = next(((size, unit) for size, unit in ((1e9, "B"), (1e6, "M")) if count >= size), (1e3, "K"))
     return f"{count / size:.1f}{unit}" if count else ""

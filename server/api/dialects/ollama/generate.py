@@ -9,7 +9,7 @@ from pydantic import Field, StrictInt
 
 from slotwise.server.api.common.conversation import ImageUrl, Turn, is_open_ended, load_messages
 from slotwise.server.api.common.images import load_images
-from slotwise.server.api.dialects.ollama.messages import OllamaMessage, OllamaTool, turns_of
+from slotwise.server.api.dialects.ollama.messages import Images, OllamaMessage, OllamaTool, turns_of
 from slotwise.server.api.dialects.ollama.options import ReplyBody, Unmet
 from slotwise.server.api.dialects.ollama.replies import Writer
 from slotwise.server.api.dialects.ollama.wire import Timed, load_reply
@@ -38,7 +38,7 @@ class OllamaGenerateBody(ReplyBody):
     system: str = ""
     template: str = Field("", description="Only `{{ .Prompt }}` is understood")
     raw: bool = Field(False, description="Use no chat template")
-    images: list[str] = Field([], description="Base64")
+    images: Images = []
     context: list[StrictInt] = Field([], description="From the last reply, to go on from it")
 
 

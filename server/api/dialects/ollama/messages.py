@@ -14,6 +14,12 @@ from slotwise.server.conversation import Role, Tool, ToolCall
 _MAY_BE_NULL = ("const", "default")
 _SEARCHED_CALLS = 64  # for each result, so that a history of many calls takes linear time
 
+Images = Annotated[list[str], Field(max_length=1000, description="Base64")]
+
+
+def _own_role(role: Any) -> Any:
+    return role.lower().replace("developer", "system") if isinstance(role, str) else role
+
 
 class CalledFunction(Body):
     name: str
@@ -26,10 +32,10 @@ class PastCall(Body):
 
 
 class OllamaMessage(Body):
-    role: Annotated[Role, BeforeValidator(lambda role: str(role).lower().replace("developer", "system"))]
+    role: Annotated[Role, BeforeValidator(_own_role)]
     content: str = ""
     thinking: str = ""
-    images: list[str] = Field([], description="Base64")
+    images: Images = []
     tool_calls: list[PastCall] = []
     tool_name: str = ""
     tool_call_id: str = ""

@@ -2,10 +2,9 @@
 
 import logging
 import math
-from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, WithJsonSchema
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, WithJsonSchema, field_validator
 
 from slotwise.server.api.common.options import Stops
 from slotwise.server.api.dialects.ollama.wire import SAMPLER_OPTIONS, keep_alive_seconds
@@ -15,6 +14,7 @@ from slotwise.server.tasks.options import Options
 
 log = logging.getLogger("slotwise")
 
+_MOST_OPTIONS = 1000
 _MOST_LOGGED = 64  # names, since clients choose them
 _FILL_WINDOW = -2  # as `num_predict`
 _FLAGS = {
@@ -74,9 +74,16 @@ class ModelBody(Body):
     options: ModelOptions = ModelOptions()
     keep_alive: KeepAlive = None
 
+    @field_validator("options", mode="before")
+    @classmethod
+    def _few(cls, options: Any) -> Any:
+        if isinstance(options, dict) and len(options) > _MOST_OPTIONS:
+            raise ValueError(f"the limit is {_MOST_OPTIONS} options")
+        return options
+
     def note_unmet(self, runtime: Runtime) -> None:
         unmet = runtime.service(Unmet)
-        for name in islice(self.options.model_extra or (), _MOST_LOGGED):
+        for name in self.options.model_extra or ():
             unmet.note(name)
         if self.options.num_ctx and self.options.num_ctx != runtime.limits.window:
             unmet.note("num_ctx")
