@@ -33,7 +33,7 @@ from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.generations import Generations
 from slotwise.server.tasks.slot_files import SlotFiles
 
-_DIALECTS = [
+DIALECTS = [
     *(openai.DIALECT, responses.DIALECT, anthropic.DIALECT, systemone.DIALECT, openai_decisions.DIALECT),
     *(embeddings.DIALECT, rerank.DIALECT, native.DIALECT, ollama.DIALECT, ops.DIALECT),
 ]
@@ -54,7 +54,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.open_requests = 0
     app.state.generations = Generations()
     app.state.responses = ResponseStore()
-    routers = [router for dialect in _DIALECTS for router in dialect.routers]
+    routers = [router for dialect in DIALECTS for router in dialect.routers]
     for router in [*routers, *([ui.router] if settings.ui else [])]:
         app.include_router(router)
     app.add_exception_handler(RequestValidationError, _refuse)
@@ -63,7 +63,7 @@ def create_app(settings: Settings) -> FastAPI:
         app.add_middleware(ui.Site, folder=settings.static_path)
     app.add_middleware(Greeting)
     api_paths = [getattr(route, "path", "") for router in routers for route in router.routes]
-    app.add_middleware(RequestMiddleware, app.state, ["/openapi.json", *api_paths], _DIALECTS)
+    app.add_middleware(RequestMiddleware, app.state, ["/openapi.json", *api_paths], DIALECTS)
     return app
 
 

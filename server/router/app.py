@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
-from starlette.routing import Route
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.routing import APIRoute
 
-from slotwise.server.api.app import _DIALECTS, create_app
+from slotwise.server.api.app import DIALECTS, create_app
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.router import ollama, routes
@@ -36,16 +36,13 @@ def create_router_app(settings: Settings) -> FastAPI:
     """It answers 503 outside `routing`."""
     app = create_app(settings)
     app.state.fleet = app.state.downloads = None
-    own = [routes.router, ollama.router, *([routes.management] if settings.is_router else [])]
-    forwarded = [
-        Route(route.path, forward, methods=route.methods, include_in_schema=False)
-        for dialect in _DIALECTS
-        for router in dialect.routers
-        for route in router.routes
-        if isinstance(route, Route) and not route.path.startswith(_ANSWERED_HERE)
-    ]
+    forwarded = APIRouter(include_in_schema=False)
+    for route in (route for dialect in DIALECTS for router in dialect.routers for route in router.routes):
+        if isinstance(route, APIRoute) and not route.path.startswith(_ANSWERED_HERE):
+            forwarded.add_api_route(route.path, forward, methods=route.methods)
+    own = [routes.router, ollama.router, *([routes.management] if settings.is_router else []), forwarded]
     # The first route that matches wins. Those behind still describe the API in /openapi.json.
-    app.router.routes[:0] = [*(route for router in own for route in router.routes), *forwarded]
+    app.router.routes[:0] = [route for router in own for route in router.routes]
     return app
 
 
