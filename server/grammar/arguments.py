@@ -1,12 +1,17 @@
 """Takes a tool's schema apart, for the styles whose arguments are not JSON. Schemas here are in normal form."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
 from typing import Any
 
+from slotwise.server.grammar.normal import regex
+from slotwise.server.grammar.normal.automaton import Automaton
+from slotwise.server.grammar.normal.budget import Budget
+from slotwise.server.grammar.normal.pattern_syntax import Parser
 from slotwise.server.grammar.normal.shapes import KINDS, kind_of
-from slotwise.server.grammar.rules import ANYTHING, Rules, literal, without
+from slotwise.server.grammar.rules import ANYTHING, Rules, literal
 
 __all__ = ["KINDS", "kind_of"]
 
@@ -84,11 +89,18 @@ def bare_string(rules: Rules, schema: Schema, close: str, not_starting: str = ""
         return rules.terminal(" | ".join(literal(value + close) for value in schema["enum"]))
     if is_free_text(schema):  # whitespace before the closing text is then part of the anything
         return rules.rule(rules.terminal(f"/{ANYTHING}/ {literal(close.strip())}"), "[lazy]")
-    limits = [without(close.strip()), *map(_terminal, patterns_of(schema))]
-    limits += [f"~/({not_starting}){ANYTHING}/"] if not_starting else []
+    limits = [*map(rules.terminal, _avoiding(close.strip(), not_starting)), *map(_terminal, patterns_of(schema))]
     if schema.keys() & {"minLength", "maxLength"}:
         limits.append(f"/(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})/")
     return rules.terminal(f"({' & '.join(limits)}) {literal(close)}")
+
+
+@functools.lru_cache(64)
+def _avoiding(close: str, start: str) -> tuple[str, ...]:
+    """Spelled out: with its own `~`, llguidance tries every length of a bounded string to learn that it is over."""
+    automaton = Automaton(Budget(1 << 24))
+    texts = [regex.sequence(regex.ANY, regex.exactly(close)), *([Parser(start).parse()] if start else [])]
+    return tuple(f"/{automaton.plain(regex.complement(regex.sequence(text, regex.ANY)))[0].text}/" for text in texts)
 
 
 def _terminal(pattern: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 # A string, a separator or spaces. Spaces after a number stay if the reply could otherwise add digits to it.
@@ -26,10 +27,10 @@ def layouts(text: str) -> Iterator[str]:
 
 def _respelled(piece: str) -> str:
     """Grammars allow only the escapes that a string needs."""
-    try:
-        return json.dumps(json.loads(piece), ensure_ascii=False).encode().decode()
-    except ValueError:
-        return "" if piece.isspace() else piece
+    for ending in ("", '"'):  # the last string may be open
+        with suppress(ValueError):
+            return json.dumps(json.loads(piece + ending), ensure_ascii=False).encode().decode().removesuffix(ending)
+    return "" if piece.isspace() else piece
 
 
 def in_order_of(schema: Any, text: str) -> Any:

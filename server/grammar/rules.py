@@ -21,7 +21,7 @@ class UncompilableError(RequestError):
 
 
 def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False) if text else ""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""
 
 
 def escape(text: str) -> str:

@@ -72,8 +72,8 @@ def test_only_a_strict_tool_is_refused_a_keyword_in_any_dialect(agent, path, sch
 
 
 def test_a_tool_too_costly_to_compile_keeps_its_outline_and_spares_the_others(agent):
-    costly = {"properties": {"n": {"type": "integer"}, "s": {"pattern": "^(a{999}){999}$", "type": "string"}}}
-    costly = {"name": "costly", "parameters": costly | {"required": ["n"], "maxItems": 0}}
+    costly = {"properties": {"n": {"type": "integer"}, "s": {"pattern": "^(a{999}){999}$", "minLength": 1}}}
+    costly = {"name": "costly", "parameters": costly | {"required": ["n"]}}
     fields = {"messages": user("Hi"), "tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 99}
     assert calls(agent.post(CHAT, tools=[{"function": costly}, TOOLS[0]], logit_bias={"r": 50}, **fields)) == ["ring"]
     assert "'costly'" in agent.refusal(CHAT, tools=[{"function": costly | {"strict": True}}], **fields)["message"]

@@ -12,10 +12,13 @@ from slotwise.server.grammar.normal.automaton import Automaton
 from slotwise.server.grammar.normal.budget import ExhaustedError
 from slotwise.server.grammar.normal.formats import FORMATS, format_regex
 from slotwise.server.grammar.normal.regex import Regex
-from slotwise.server.grammar.normal.shapes import Formula, Shape
+from slotwise.server.grammar.normal.shapes import Formula, Shape, fraction
 
 LARGEST_COUNT = 1 << 24  # no reply is long enough to break a greater maximum
 _LARGEST_NUMBER = 1 << 53  # llguidance holds bounds as doubles
+_SMALLEST_BOUND = 1e-30  # it nests a group for each decimal place
+_LARGEST_STEP = 10**6  # in digits: it builds a table of remainders
+_FEW_MULTIPLES = 32
 _MOST_EXCLUDED = 2000  # characters
 _LONGEST_EXCLUDED = 64
 
@@ -41,7 +44,7 @@ def listed(shape: Shape) -> list[Draft]:
     huge = [value for value in values if shape.kind == "number" and abs(value) > _LARGEST_NUMBER]
     if shape.kind == "null" or (shape.kind == "boolean" and len(values) == 2):
         return [Draft({"type": shape.kind})]
-    if huge:
+    if huge or any(0 < abs(value) < _SMALLEST_BOUND for value in values if shape.kind == "number"):
         return [Draft({"type": "integer" if all(value % 1 == 0 for value in values) else "number"}, {"enum"})]
     return [Draft({"enum": [int(value) if type(value) is float and value % 1 == 0 else value for value in values]})]
 
@@ -49,6 +52,8 @@ def listed(shape: Shape) -> list[Draft]:
 def number(shape: Shape, strict: bool) -> list[Draft]:
     """To guarantee a bound that is too far out for llguidance, a strict schema gets a nearer one."""
     step = shape.step
+    if step and step != 1 and (multiples := _few_multiples(shape, step)):
+        return listed(Shape("number", dict.fromkeys(multiples)))
     draft = Draft({"type": "integer" if step and step.denominator == 1 else "number"})
     if step and step != 1:
         if _is_short(step):
@@ -60,7 +65,12 @@ def number(shape: Shape, strict: bool) -> list[Draft]:
     low = "exclusiveMinimum" if shape.low[1] else "minimum"
     high = "maximum" if shape.high[1] else "exclusiveMaximum"
     for keyword, bound, outwards in ((low, shape.low[0], -1), (high, shape.high[0], 1)):
-        if abs(bound) < _LARGEST_NUMBER:
+        if 0 < abs(bound) < _SMALLEST_BOUND:
+            inwards = bound * outwards < 0
+            widened = 0 if inwards else _SMALLEST_BOUND * outwards
+            draft.schema["exclusiveMinimum" if outwards < 0 else "exclusiveMaximum"] = widened
+            draft.loosened.add(keyword)
+        elif abs(bound) < _LARGEST_NUMBER:
             draft.schema[keyword] = bound
         elif abs(bound) < math.inf:
             far = bound * outwards > 0
@@ -73,14 +83,23 @@ def number(shape: Shape, strict: bool) -> list[Draft]:
     return [draft]
 
 
+def _few_multiples(shape: Shape, step: Fraction) -> list[float]:
+    """In a narrow range, llguidance may want more decimal places for the bounds than it allows a multiple."""
+    low, high = shape.low[0], shape.high[0]
+    if shape.not_steps or max(-low, high) >= _LARGEST_NUMBER or fraction(high) - fraction(low) > _FEW_MULTIPLES * step:
+        return []
+    multiples = (float(count * step) for count in range(fraction(low) // step, fraction(high) // step + 1))
+    return list(filter(shape.within, multiples))
+
+
 def _is_short(step: Fraction) -> bool:
     """Whether llguidance, which multiplies a double by ten until it is whole, arrives at the right digits."""
-    if not Fraction(1, 10**9) <= step < 10**8:
+    if not Fraction(1, 10**9) <= step < _LARGEST_STEP:
         return False
     value, places = float(step), 0
     while value % 1 and places < 9:
         value, places = value * 10, places + 1
-    return value == step * 10**places and value % 1 == 0 and value < 10**8
+    return value == step * 10**places and value % 1 == 0 and value < _LARGEST_STEP
 
 
 def string(shape: Shape, automaton: Automaton) -> list[Draft]:

@@ -30,7 +30,9 @@ class Forced:
         frame = self._calls.firsts[0].replace(NAME, self._name)
         text = (frame + self._written(arguments) + self._calls.last).replace(ID, "a").replace(NUMBER, "0")
         matcher, tokens = self._matcher.deep_copy(), list(text.encode())
-        return matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()
+        taken = matcher.try_consume_tokens(tokens)
+        assert not matcher.is_error(), matcher.get_error()
+        return taken == len(tokens) and matcher.is_accepting()
 
     def _written(self, arguments):
         style = self._calls.style

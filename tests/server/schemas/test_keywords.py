@@ -34,6 +34,9 @@ CASES = [
     (TEXT | {"pattern": "^a|(?i:b)$"}, ["ax", "xB"], ["xa"], ""),
     (TEXT | {"pattern": r"^(\d)\1", "maxLength": 3}, ["11a"], ["a", "1111"], "pattern"),
     (TEXT | {"format": "path", "maxLength": 2}, ["/a"], ["/ab"], ""),
+    ({"type": ["string", "array", "integer"], "minLength": 9, "maxLength": 65535}, ["<a>\n</b> c", [1], 1], ["a"], ""),
+    ({"type": "number", "minimum": 0.3, "maximum": 0.35, "multipleOf": 0.1}, [0.3], [0.35, 0.4], ""),
+    ({"type": "number", "minimum": 5e-324}, [0.1], [0], "minimum"),
     (TEXT | {"format": "date"}, ["2024-02-29"], ["2023-02-29"], ""),
     (TEXT | {"not": {"enum": ["a", "ab"]}, "uniqueItems": True}, ["abc", "b"], ["a", "ab"], ""),
     (INT | {"nullable": True, "minimum": 1, "exclusiveMinimum": True}, [None, 2], [1], ""),
@@ -69,6 +72,7 @@ def test_what_can_be_enforced_is_and_a_strict_tool_is_refused_the_rest(shipped, 
     for style in FOUR:
         forced = Forced(shipped(style), parameter(schema))
         assert [value for value in good + bad if forced.allows({"x": value})] == good, style
+        forced.wander(random.Random(0), longest=80)  # which fails at a dead end
     if not loosened:
         assert Forced(shipped(QWEN), parameter(schema), strict=True).allows({"x": good[0]})
         return
