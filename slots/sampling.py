@@ -22,6 +22,7 @@ _SAMPLER_ALIASES |= {"typical": "typ_p", "typical_p": "typ_p"}
 
 INT32_MAX = 2**31 - 1
 MAX_DRY_BREAKERS = 64
+_MOST_SAMPLERS = 1000
 _FLOAT_LIMIT = 1e30  # past this, a float32 in the engine turns into infinity
 
 # llama-server moves these into range, and clients rely on it (`top_k: -1` means off).
@@ -110,6 +111,8 @@ def _checked(name: str, value: Any) -> Any:
 
 def _sampler_order(value: str | list[str]) -> tuple[str, ...]:
     """Sampler names, from a list of names or a string of their letters."""
+    if len(value) > _MOST_SAMPLERS:
+        raise ValueError(f"samplers holds {len(value)} names or letters; the limit is {_MOST_SAMPLERS}")
     if isinstance(value, str):
         names = [SAMPLER_LETTERS.get(letter, letter) for letter in value]
     else:
@@ -117,5 +120,5 @@ def _sampler_order(value: str | list[str]) -> tuple[str, ...]:
     order = tuple(dict.fromkeys(_SAMPLER_ALIASES.get(name, name) for name in names))
     for name in order:
         if name not in SAMPLER_LETTERS.values():
-            raise ValueError(f"samplers: unknown sampler {name!r}; use {', '.join(SAMPLER_LETTERS.values())}")
+            raise ValueError(f"samplers: unknown sampler {name[:50]!r}; use {', '.join(SAMPLER_LETTERS.values())}")
     return order

@@ -90,6 +90,7 @@ PAST = {
     "Top log-probabilities": lambda: chat(logprobs=True, top_logprobs=1001),
     "Log-probabilities of prompts": lambda: post("/v1/completions", prompt=[9] * 501, n=2, echo=True, logprobs=999),
     "Size of `logit_bias`": lambda: chat(logit_bias={"a" * 300_001: 1}),
+    "Names in `samplers`": lambda: chat(samplers="k" * 1001),
     "DRY sequence breakers": lambda: chat(dry_sequence_breakers=names(65)),
     "Reasoning budget message": lambda: chat(reasoning_budget_message="a" * 4097),
     "Tool name": lambda: calling("a" * 129),

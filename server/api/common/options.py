@@ -9,17 +9,20 @@ from pydantic import Field, StrictBool, StrictInt, create_model, model_validator
 from slotwise.server.api.http.routing import Body, Json
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.generate import Options
+from slotwise.server.tasks.sampling import MAX_BIASES
 from slotwise.slots.request import Progress, Usage
 from slotwise.slots.sampling import INT32_MAX, Sampling
 
 MAX_STOPS = 256
 MAX_TOP_LOGPROBS = 1000
 
+_FEW_ENOUGH = Field(max_length=MAX_BIASES)
 TokenLimit = Annotated[int, Field(ge=-1)]
 TopCount = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 StopString = Annotated[str, Field(max_length=1024)]
 Stops = StopString | Annotated[list[StopString], Field(max_length=MAX_STOPS)]
 Bias = Annotated[float, Field(strict=True)] | Literal[False]
+Biases = Annotated[dict[str, Bias], _FEW_ENOUGH] | Annotated[list[tuple[StrictInt | str, Bias]], _FEW_ENOUGH]
 Prompts = str | Annotated[list[StrictInt | str | list[StrictInt | str]], Field(min_length=1)]
 
 _JSON_TYPES = {"samplers": list[str] | str, "dry_sequence_breakers": list[str]}
@@ -80,7 +83,7 @@ class GenerationBody(_SamplerFields):
     n: int = Field(1, ge=1)
     n_cmpl: int | None = Field(None, ge=1)
     stop: Stops = ""
-    logit_bias: dict[str, Bias] | list[tuple[StrictInt | str, Bias]] | None = None
+    logit_bias: Biases | None = None
     n_probs: TopCount = 0
     post_sampling_probs: bool = False
     cache_prompt: bool | None = None

@@ -8,16 +8,18 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
+from pydantic import BaseModel, GetCoreSchemaHandler, ValidationError, model_validator
 
-from slotwise.server.api.http.body import LARGE_BODY_BYTES, parse_json
+from slotwise.server.api.http.body import parse_json
 from slotwise.server.api.http.context import RequestContext, context_of
-from slotwise.server.api.http.errors import ErrorReply
+from slotwise.server.api.http.errors import ErrorReply, validation_message
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.generations import Generations
 
 Json = dict[str, Any]
+
+_MOST_BYTES_ON_LOOP = 256 << 10
 
 
 def _stop_at_first_bad_item(node: Any) -> None:
@@ -48,9 +50,22 @@ class Body(BaseModel):
 
 
 class _StrictJsonRequest(Request):
+    model: Any = None  # the type of the route's body
+
     async def json(self) -> Any:
         data = await self.body()
-        return await asyncio.to_thread(parse_json, data) if len(data) > LARGE_BODY_BYTES else parse_json(data)
+        if len(data) <= _MOST_BYTES_ON_LOOP:
+            return parse_json(data)
+        runtime: Runtime | None = getattr(self.app.state, "runtime", None)
+        return await (runtime.prepare(self._validated, data) if runtime else asyncio.to_thread(self._validated, data))
+
+    def _validated(self, data: bytes) -> Any:
+        """FastAPI would validate on the event loop, but it passes an instance as it is."""
+        content = parse_json(data)
+        try:
+            return self.model.model_validate(content) if hasattr(self.model, "model_validate") else content
+        except ValidationError as error:
+            raise RequestError(validation_message(error.errors())) from None
 
 
 class _StrictJsonRoute(APIRoute):
@@ -58,7 +73,9 @@ class _StrictJsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_strictly(request: Request) -> Response:
-            return await handle(_StrictJsonRequest(request.scope, request.receive))
+            strict = _StrictJsonRequest(request.scope, request.receive)
+            strict.model = self.body_field and self.body_field.field_info.annotation
+            return await handle(strict)
 
         return handle_strictly
 
