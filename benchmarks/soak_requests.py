@@ -27,6 +27,10 @@ class Refused(Exception):
     """The queue was full."""
 
 
+class Killed(Exception):
+    """A router said that the model's process was killed."""
+
+
 class Wrong(Exception):
     pass
 
@@ -54,17 +58,18 @@ class Reference:
 
 
 class Client:
-    def __init__(self, port: int, seed: int, references: list[Reference], tolerance: float) -> None:
+    def __init__(self, port: int, seed: int, references: list[Reference], tolerance: float, model: str = "") -> None:
         self.rng = random.Random(seed)
         self.largest_drift = 0.0
         self._port = port
+        self._model = model
         self._references = references
         self._tolerance = tolerance
 
     async def _open(self, path: str, body: Json | bytes) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         data = body if isinstance(body, bytes) else orjson.dumps(body)
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
-        writer.write(f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n".encode())
+        writer.write(f"POST {path}?model={self._model} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n".encode())
         writer.write(f"Content-Length: {len(data)}\r\n\r\n".encode() + data)
         return reader, writer
 
@@ -76,6 +81,8 @@ class Client:
         if head[9:12] == b"429":
             expect(b"retry-after" in head and b"queue is full" in data, "a 429 does not say why, or when to retry")
             raise Refused
+        if b"its process was killed" in data:
+            raise Killed(data[-200:].decode(errors="replace"))
         expect(head[9:12] == b"%d" % status, f"expected {status}, got {head[9:12]!r} {data[:200]!r}")
         if b"text/event-stream" not in head:
             return orjson.loads(data)

@@ -62,3 +62,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} sets aside over one request in 10: unless priorities do that, raise -c"
+
+      - alert: SlotwiseModelFailing
+        expr: increase(slotwise_model_events_total{event="failure"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} crashed or failed to load on {{ $labels.instance }}: see its log"

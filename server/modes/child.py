@@ -24,29 +24,36 @@ from slotwise.server.models.choice import HubRequest
 from slotwise.server.modes.http_server import run_app
 from slotwise.server.modes.process import apply_to_process
 from slotwise.server.modes.serve import serving_model
+from slotwise.server.router.catalogue import ModelSpec, downloaded
 from slotwise.server.router.children import Parent
 from slotwise.server.router.memory import Needs, measure, taken_by
 from slotwise.server.runtime import Runtime
 
 
 class _RoutersStore:
-    """Stands for the ResponseStore, which is in the router so that it outlives this process."""
+    """Stands for the ResponseStore, which is in the router so that it outlives this process, or for a part of it."""
 
-    def __init__(self, parent: Parent) -> None:
-        self._parent = parent
+    def __init__(self, parent: Parent, *path: str) -> None:
+        self._parent, self._path = parent, path
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._parent.call, "responses", method)
+    def __getattr__(self, name: str) -> "_RoutersStore":
+        return _RoutersStore(self._parent, *self._path, name)
+
+    def __call__(self, *arguments: object) -> Any:
+        return self._parent.call("responses", ".".join(self._path), *arguments)
 
 
-def _serve(parent: Parent, name: str, settings: Settings, key_digests: list[str], needs: Needs) -> int:
-    _set_up_logs(settings, name)
+def _serve(parent: Parent, spec: ModelSpec, settings: Settings, key_digests: list[str], needs: Needs) -> int:
+    _set_up_logs(settings, spec.name)
     app = create_app(settings)
     app.state.keys.digests += key_digests
     app.state.responses = _RoutersStore(parent)
 
     def load() -> Runtime:
-        nonlocal needs
+        nonlocal settings, needs
+        if not spec.found:
+            parent.call("downloaded", known := downloaded(spec))
+            settings = replace(settings, embeddings=known.settings.embeddings, reranking=known.settings.reranking)
         if not (margin := settings.models_memory_margin):
             return load_runtime(settings)
         needs = needs if needs.least else measure(settings)
@@ -60,8 +67,7 @@ def _serve(parent: Parent, name: str, settings: Settings, key_digests: list[str]
             pages = {"/props": await props(runtime), "/v1/models": await ops.models(runtime)}
             parent.call("loaded", {path: bytes(page.body) for path, page in pages.items()}, taken_by(runtime, needs))
             yield engine
-            if settings.metrics:
-                parent.call("metrics", app.state.metrics.render())
+            parent.call("leaving", app.state.metrics.render() if settings.metrics else b"", runtime.scheduler.adapters)
         if not app.state.open_requests:  # the cache is saved, and the next model is waiting for the room
             os._exit(0)
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
+from slotwise.server.loading.engine_options import model_source
 from slotwise.server.models import hub
 from slotwise.server.models.choice import HubRequest
-from slotwise.server.models.locate import DEFAULT_REPO
+from slotwise.server.models.locate import DEFAULT_REPO, locate
 from slotwise.server.router import sources
 from slotwise.server.router.presets import (
     EVERY_MODEL,
@@ -54,7 +55,7 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
     """By name. This blocks."""
     if not settings.is_router:  # one model, which may sleep
         name = (*settings.aliases, settings.model or settings.hf_repo or DEFAULT_REPO)[0]
-        return [_spec(name, settings, "preset", {}, _files_of(settings), {"load-on-startup": True})]
+        return [_with_files(ModelSpec(name, settings, load_on_startup=True), _files_of(settings))]
     if settings.aliases:
         raise StartupError("--alias names one model: with several, put `alias` in a section of --models-preset")
     sections, warnings = read_presets(settings.models_preset) if settings.models_preset else ({}, [])
@@ -89,24 +90,35 @@ def _combine(name: str, source: str, found: Found | None, options: Options, trai
     else:
         raise StartupError("there is no such file or download: give its section a `model` or an `hf-repo`")
     settings = _settings_of(options)
-    return _spec(name, replace(settings, aliases=(name, *settings.aliases)), source, options, found, traits)
+    spec = ModelSpec(
+        name,
+        replace(settings, aliases=(name, *settings.aliases)),
+        source,
+        options,
+        pinned=bool(traits.get("pin")),
+        load_on_startup=bool(traits.get("load-on-startup")),
+        stop_timeout=traits.get("stop-timeout", _STOP_SECONDS),
+    )
+    return _with_files(spec, found)
 
 
-def _spec(
-    name: str, settings: Settings, source: str, options: Options, found: Found | None, traits: dict[str, int]
-) -> ModelSpec:
-    seen = preview(found.path if found else None)
+def downloaded(spec: ModelSpec) -> ModelSpec:
+    """Fetch a model that is not here yet, and see what it is. This blocks, so it is for a child to call."""
+    locate(model_source(spec.settings))
+    return _with_files(spec, _files_of(spec.settings))
+
+
+def _with_files(spec: ModelSpec, found: Found | None) -> ModelSpec:
+    settings, seen = spec.settings, preview(found.path if found else None)
     if settings.embeddings or settings.reranking:
         seen = replace(seen, purpose="reranking" if settings.reranking or settings.pooling == "rank" else "embeddings")
-    elif options and not options.keys() & {"embeddings", "reranking"}:
-        # Alone, a model that could also write text waits for a flag. In a folder there is no place for one.
+    elif spec.options and not spec.options.keys() & {"embeddings", "reranking"}:
+        # Served alone, a model that could also write text waits for a flag. In a folder there is no place for one.
         settings = replace(settings, embeddings=seen.purpose == "embeddings", reranking=seen.purpose == "reranking")
-    elif seen.purpose != "decisions":
+    elif seen.purpose != "decisions" and not seen.is_encoder:
         seen = replace(seen, purpose="chat")
     sees = settings.mmproj_auto and bool(settings.mmproj or seen.sees or (found and found.projector))
-    pinned, at_start = bool(traits.get("pin")), bool(traits.get("load-on-startup"))
-    stop_timeout = traits.get("stop-timeout", _STOP_SECONDS)
-    return ModelSpec(name, settings, source, options, found, replace(seen, sees=sees), pinned, at_start, stop_timeout)
+    return replace(spec, settings=settings, found=found, preview=replace(seen, sees=sees))
 
 
 def _naming(found: Found) -> Options:

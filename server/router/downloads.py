@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.models.child import run_in_child
@@ -91,10 +92,13 @@ class Downloads:
         paths = [path for path in (*shard_paths(found.path), found.projector) if path and path not in in_use]
         if found.path in in_use:
             raise RequestError(f"model {entry.name!r} is not removable: a preset uses its file")
+        await asyncio.shield(self._delete(entry, found.repo, paths))  # the listing must follow, even if no one waits
+
+    async def _delete(self, entry: Entry, repo: str, paths: list[Path]) -> None:
         await self._fleet.unload(entry, "it is being deleted")
         try:
             function = "slotwise.server.models.download:delete"
-            await asyncio.to_thread(run_in_child, f"deleting {entry.name}", function, found.repo, paths)
+            await asyncio.to_thread(run_in_child, f"deleting {entry.name}", function, repo, paths)
             await self._fleet.rescan()
         except StartupError as error:
             raise RequestError(str(error), 500, "server_error") from None

@@ -44,6 +44,7 @@ class Entry:
     needs: Needs = field(default_factory=Needs)
     short_of: str = ""  # the memory that its child waits for
     pages: dict[str, bytes] = field(default_factory=dict)  # its child's last answers to GET, by path
+    adapter_scales: tuple[float, ...] = ()  # as POST /lora-adapters left them in its last child
     totals: Totals = field(default_factory=Totals)
     counts: Counter[str] = field(default_factory=Counter)  # of each load, eviction and failure
     loaded_at: float = math.inf

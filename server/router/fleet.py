@@ -120,6 +120,9 @@ class Fleet:
 
     async def rescan(self) -> None:
         """Read the folder, the cache and the presets again. A model whose settings changed is unloaded."""
+        await asyncio.shield(self._rescan())
+
+    async def _rescan(self) -> None:
         async with self._scanning:
             specs = await asyncio.to_thread(read_catalogue, self.settings)
             settings = {spec.name: spec.settings for spec in specs}

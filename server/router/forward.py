@@ -117,7 +117,7 @@ class Forward(Response):
 
     async def _frames(self, request: Request) -> AsyncGenerator[bytes, None]:
         async with self._exchange(request) as reply:
-            if b"content-length" in reply.headers:
+            if reply.headers.get(b"content-type", b"").startswith(b"application/json"):
                 raise _NoStream(reply, await reply.body())
             async for piece in reply.pieces():
                 yield piece

@@ -22,6 +22,7 @@ class Preview:
     purpose: Use = "chat"
     outputs: tuple[str, ...] = ("text",)
     context_length: int = 0
+    is_encoder: bool = False  # it could not write text, whatever the flags
     sees: bool = False  # with no projector named
 
 
@@ -45,8 +46,8 @@ def _of_gguf(path: Path, _changed_at: int) -> Preview:
         return Preview("decisions", ("text", "decisions") if chats else ("decisions",), length)
     is_encoder = values.get(f"{prefix}attention.causal") is False
     if pooling == _RANK_POOLING or (is_encoder and not pooling and _has_classifier(path)):
-        return Preview("reranking", context_length=length)
-    return Preview("embeddings" if pooling or is_encoder else "chat", context_length=length)
+        return Preview("reranking", context_length=length, is_encoder=is_encoder)
+    return Preview("embeddings" if pooling or is_encoder else "chat", context_length=length, is_encoder=is_encoder)
 
 
 def _has_classifier(path: Path) -> bool:
@@ -61,4 +62,6 @@ def _of_checkpoint(folder: Path) -> Preview:
     purpose: Use = "chat"
     if config.get("model_type") == "bert":
         purpose = "reranking" if "ForSequenceClassification" in str(config.get("architectures")) else "embeddings"
-    return Preview(purpose, context_length=length if isinstance(length, int) else 0, sees=has_projector(folder))
+    return Preview(
+        purpose, ("text",), length if isinstance(length, int) else 0, purpose != "chat", has_projector(folder)
+    )

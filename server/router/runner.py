@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from starlette.datastructures import State
 
@@ -15,6 +16,7 @@ from slotwise.server.api.http.routing import Json
 from slotwise.server.errors import RequestError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.fit.estimate import Estimate
+from slotwise.server.router.catalogue import ModelSpec
 from slotwise.server.router.children import Child, Children, Services
 from slotwise.server.router.entry import Entry, Status
 from slotwise.server.router.events import Events
@@ -52,7 +54,8 @@ class Runner:
         if not entry.stopping_to:
             log.info("%s %s: %s", "unloading" if to is Status.UNLOADED else "putting to sleep", entry.name, reason)
             if entry.child:
-                entry.child.stop(entry.spec.stop_timeout)
+                has_nothing_to_save = self._state.stopping and not entry.spec.settings.cache_dir
+                entry.child.stop(0 if has_nothing_to_save else entry.spec.stop_timeout)
         entry.stopping_to = to
 
     def evict(self, entry: Entry, newcomer: Entry) -> None:
@@ -66,7 +69,7 @@ class Runner:
             if entry.stopping_to:
                 await child.discard()
             else:
-                job = (entry.name, self._settings_of(entry, child), self._state.keys.digests, entry.needs)
+                job = (entry.spec, self._settings_of(entry, child), self._state.keys.digests, entry.needs)
                 code = await child.run("serve", job, {**services, **self._services(entry)})
             if not entry.stopping_to:
                 entry.record_failure(code, child.error or _cause(code))
@@ -88,6 +91,9 @@ class Runner:
         router, settings = self._state.settings, entry.spec.settings
         if entry.spec.preview.purpose == "chat" and not settings.cache_dir:
             settings = replace(settings, cache_dir=str(self._children.folder / "prefixes"), temporary_cache=True)
+        if entry.adapter_scales:
+            paths = (path for path, _ in settings.adapters)
+            settings = replace(settings, adapters=tuple(zip(paths, entry.adapter_scales, strict=True)))
         return replace(
             settings,
             behind_router=True,
@@ -104,9 +110,17 @@ class Runner:
 
     def _services(self, entry: Entry) -> Services:
         def use_store(method: str, *arguments: object) -> object:
-            return getattr(self._state.responses, method)(*arguments)
+            return attrgetter(method)(self._state.responses)(*arguments)
 
-        return {"loaded": partial(self._loaded, entry), "metrics": entry.totals.update, "responses": use_store}
+        def downloaded(spec: ModelSpec) -> None:
+            entry.spec = spec
+
+        def leaving(metrics: bytes, adapter_scales: tuple[float, ...]) -> None:
+            entry.totals.update(metrics)
+            entry.adapter_scales = adapter_scales
+
+        loaded = partial(self._loaded, entry)
+        return {"downloaded": downloaded, "loaded": loaded, "responses": use_store, "leaving": leaving}
 
     def _loaded(self, entry: Entry, pages: dict[str, bytes], taken: Estimate) -> None:
         entry.pages, entry.needs, entry.loaded_at = pages, replace(entry.needs, taken=taken), time.monotonic()

@@ -11,7 +11,7 @@ import yaml
 
 from tests.conftest import ROOT
 from tests.deploy.fleet import DEPLOY, KEY, Program
-from tests.e2e.process import eventually, free_port
+from tests.e2e.process import Server, eventually, free_port
 
 DASHBOARD = json.loads((DEPLOY / "grafana" / "dashboard.json").read_text())
 PANELS = {
@@ -31,11 +31,11 @@ def ask(prometheus, path, **parameters):
 
 
 def evaluate(prometheus, query):
-    query = query.replace("$instance", ".+").replace("$__rate_interval", "5m")
+    query = query.replace("$instance", ".+").replace("$model", ".*").replace("$__rate_interval", "5m")
     return [float(series["value"][1]) for series in ask(prometheus, "query", query=query)["result"]]
 
 
-def configuration(fleet, folder):
+def configuration(fleet, router, folder):
     config = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yaml").read_text())
     config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     config["rule_files"] = [str(RULES.with_name(name)) for name in config["rule_files"]]
@@ -43,6 +43,8 @@ def configuration(fleet, folder):
     for job in config["scrape_configs"]:
         for group in job["static_configs"]:
             group["targets"] = [fleet.addresses[target] for target in group["targets"]]
+        if job["job_name"] == "slotwise":
+            job["static_configs"].append({"targets": [f"127.0.0.1:{router.port}"]})
         if "authorization" in job:
             job["authorization"]["credentials_file"] = str(folder / "key")
     (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
@@ -56,15 +58,27 @@ def work(fleet):
 
 
 @pytest.fixture(scope="module")
-def prometheus(fleet, tmp_path_factory):
+def router(tiny_model_path):
+    flags = ("--models-dir", tiny_model_path.parent, "-t", 1, "--metrics")
+    with Server(*flags, environment={"HF_HUB_CACHE": str(tiny_model_path.parent)}) as running:
+        running.complete("Hello", model="tiny")
+        yield running
+
+
+@pytest.fixture(scope="module")
+def prometheus(fleet, router, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     finder = [sys.executable, ROOT / "scripts" / "prometheus.py"]
     program = subprocess.run(finder, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
-    command = [program, f"--config.file={configuration(fleet, folder)}", f"--web.listen-address=127.0.0.1:{port}"]
+    command = [
+        program,
+        f"--config.file={configuration(fleet, router, folder)}",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
     command.append(f"--storage.tsdb.path={folder / 'data'}")
     with Program(command, port, "/-/ready", folder / "log") as running:
         work(fleet)
-        eventually(lambda: running.ready() and evaluate(running, "sum(up)") == [3])
+        eventually(lambda: running.ready() and evaluate(running, "sum(up)") == [4])
         work(fleet)  # a rate needs a rise between two scrapes
         eventually(lambda: evaluate(running, "sum(slotwise_decisions_total)") == [4])
         yield running
@@ -77,8 +91,8 @@ def test_a_query_names_only_series_and_labels_that_exist(prometheus, query):
     for name, matchers in selectors:
         series = ask(prometheus, "series", **{"match[]": name})
         assert series, f"nothing exports {name}"
-        assert set(re.findall(r'(\w+)[=!~]+"', matchers)) <= set(series[0])
-        labels |= set(series[0])
+        assert set(re.findall(r'(\w+)[=!~]+"', matchers)) <= set().union(*series)
+        labels |= set().union(*series)
     assert {label for group in re.findall(r"by \((.*?)\)", query) for label in group.split(", ")} <= labels
 
 
@@ -87,10 +101,14 @@ def test_a_panel_has_something_to_draw(prometheus, query):
     assert any(map(math.isfinite, evaluate(prometheus, query)))
 
 
-def test_the_dashboard_lists_the_replicas(prometheus, fleet):
-    name, label = re.fullmatch(r"label_values\((.*), (.*)\)", DASHBOARD["templating"]["list"][1]["query"]).groups()
-    listed = ask(prometheus, f"label/{label}/values", **{"match[]": name})
-    assert set(listed) == {f"127.0.0.1:{replica.port}" for replica in fleet.replicas}
+def test_the_dashboard_lists_the_replicas_and_the_models(prometheus, fleet, router):
+    def listed(variable):
+        name, label = re.fullmatch(r"label_values\((.*), (.*)\)", variable["query"]).groups()
+        return set(ask(prometheus, f"label/{label}/values", **{"match[]": name}))
+
+    _, replicas, models = DASHBOARD["templating"]["list"]
+    assert listed(replicas) == {f"127.0.0.1:{server.port}" for server in (*fleet.replicas, router)}
+    assert listed(models) == {"tiny"}
 
 
 def test_alerts_are_quiet_until_a_replica_dies(prometheus, fleet):

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.decision_models.models import model_flags
 from tests.e2e.process import Server
+from tests.tiny_models import write_llama
 from tests.tiny_vision import encoded, noise, write_qwen2vl
 
 PASTE = """(box, bytes) => {
@@ -34,4 +35,15 @@ def test_a_decision_model_opens_on_decide(visit, tmp_path):
         expect(user.page.locator(".answer")).to_have_count(3)
         user.page.get_by_role("link", name="Chat", exact=True).click()
         expect(user.page.get_by_text("This model does not chat")).to_be_visible()
+        user.page.close()
+
+
+def test_the_page_chats_through_a_router_and_loads_nothing_before(visit, tmp_path):
+    write_llama(tmp_path / "a-vectors.gguf", {".pooling_type": 1})
+    write_llama(tmp_path / "talker.gguf")
+    with Server("--models-dir", tmp_path, "-t", 1, "-n", 2, environment={"HF_HUB_CACHE": str(tmp_path)}) as server:
+        user = visit(server.url)
+        expect(user.page.get_by_text("talker · 4,096 tokens of context")).to_be_visible()
+        assert "loading" not in server.log
+        expect(user.ask("Hello")[0]).to_contain_text("tok/s")
         user.page.close()

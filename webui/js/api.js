@@ -10,6 +10,11 @@ export const setApiKey = (key) => remember(KEY, key);
 /** Sends "trouble" when a request suggests that the server has gone, is loading or wants a key. */
 export const traffic = new EventTarget();
 
+let routedModel = "";
+
+/** A router needs the model's name with every request. */
+export const routeTo = (model) => (routedModel = model);
+
 export class ApiError extends Error {
   /** `status` is 0 when there was no answer. */
   constructor(status, { message, type = "" } = {}) {
@@ -28,6 +33,7 @@ async function send(path, body, signal) {
   const headers = apiKey() ? { Authorization: `Bearer ${apiKey()}` } : {};
   const posted = body && { method: "POST", body: JSON.stringify(body) };
   if (body) headers["Content-Type"] = "application/json";
+  if (routedModel && !path.includes("?")) path += `?model=${encodeURIComponent(routedModel)}`;
   const response = await fetch(path, { headers, signal, cache: "no-store", ...posted });
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
