@@ -12,6 +12,7 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.overflow import too_long
 from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import RawPrompt, joined, raw_prompt, rendered_tokens
+from slotwise.slots.client import current_client, serving
 from slotwise.slots.request import Embed, Floats, LogprobQuery, Prefilled, Request, Usage
 from slotwise.slots.tokens import MEDIA, TokenCache
 
@@ -130,12 +131,13 @@ async def read_vectors(
     The usage of each prompt is appended to `usages`.
     """
     vectors = []
-    for start in range(0, len(prompts), _QUEUED_AT_ONCE):
-        requests = await runtime.prepare(_requests, runtime, prompts[start : start + _QUEUED_AT_ONCE], owner)
-        results = await prefill_all(runtime, requests)
-        vectors += await runtime.prepare(_matrices, results)
-        if usages is not None:
-            usages += [done.usage for done in results]
+    with serving(current_client()):  # its parts enter the queue as one request, also from Python
+        for start in range(0, len(prompts), _QUEUED_AT_ONCE):
+            requests = await runtime.prepare(_requests, runtime, prompts[start : start + _QUEUED_AT_ONCE], owner)
+            results = await prefill_all(runtime, requests)
+            vectors += await runtime.prepare(_matrices, results)
+            if usages is not None:
+                usages += [done.usage for done in results]
     return vectors
 
 
