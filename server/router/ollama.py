@@ -54,6 +54,7 @@ def _card(entry: Entry) -> Card:
         settings.chat_template or "",
         settings.system_prompt or "",
         sampling_choices(settings) | ({"num_ctx": window} if window else {}),
+        settings.chat_template_file,
     )
 
 

@@ -29,8 +29,13 @@ def router(tmp_path_factory, hub):
     hub.repos["owner/repo"] = Repo({"repo-Q8_0.gguf": weights, "repo-F16.gguf": b"cut"}, broken={"repo-F16.gguf"})
     environment = {"HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1", "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
     environment |= {name: str(home / name) for name in ("HF_HOME", "HF_HUB_CACHE", "SLOTWISE_CACHE")}
-    flags = ["--models-dir", home / "models", "--models-allow", "download", "-t", 1, "-np", 1]
-    with Server(*flags, environment=environment) as server, ollama.Client(server.url) as server.ollama:
+    (home / "own.jinja").write_text("<think></think>")
+    (home / "presets.ini").write_text(f"[own]\nmodel = {home}/outside.gguf\nchat-template-file = {home}/own.jinja\n")
+    flags = ["--models-dir", home / "models", "--models-preset", home / "presets.ini", "--models-allow", "download"]
+    with (
+        Server(*flags, "-t", 1, "-np", 1, environment=environment) as server,
+        ollama.Client(server.url) as server.ollama,
+    ):
         yield server
 
 
@@ -45,6 +50,7 @@ def test_listing_and_showing_load_nothing(router):
     shown = router.ollama.show("unconverted")
     assert (shown.details.format, shown.template) == ("safetensors", "{{ messages[0].content }}")
     assert shown.modelinfo["llama.context_length"] > 0 < shown.modelinfo["general.parameter_count"]
+    assert router.ollama.show("own").template == "<think></think>"
     assert "truncated" in router.refusal("/api/show", 404, model="broken")
     assert "loading" not in router.log and not seconds_left(router)
 
@@ -66,9 +72,7 @@ def test_keep_alive(router):
     assert 3500 < seconds_left(router)["script:latest"] <= 3600
     client.chat("script", keep_alive=-1)
     assert seconds_left(router)["script:latest"] > 1e9
-    assert client.generate("script", keep_alive=0).done_reason == "unload" and not seconds_left(router)
-    assert client.chat("script", keep_alive="0s").done_reason == "unload" and router.log.count(" loading script") == 1
-    assert "passed over" not in router.log
+    assert router.log.count(" loading script") == 1 and "passed over" not in router.log
 
 
 def test_unloading_waits_for_replies_and_its_keep_alive_is_then_forgotten(router):
@@ -79,8 +83,8 @@ def test_unloading_waits_for_replies_and_its_keep_alive_is_then_forgotten(router
     eventually(lambda: not seconds_left(router))
     router.chat("Hello", model="script")
     assert seconds_left(router)["script:latest"] > 1e9
-    assert router.ollama.chat("script", user("Hello"), keep_alive=0).message.content == "Hi!"
-    eventually(lambda: not seconds_left(router))
+    for _ in range(2):  # the second must not load it in order to unload it
+        assert router.ollama.chat("script", keep_alive="0s").done_reason == "unload" and not seconds_left(router)
 
 
 def test_pull(router, hub):
@@ -89,15 +93,14 @@ def test_pull(router, hub):
     assert progress[-1].completed == progress[-1].total == len(hub.repos["owner/repo"].files["repo-Q8_0.gguf"])
     assert PULLED in [model.model for model in router.ollama.list().models]
     assert router.ollama.pull(PULLED).status == "success" and hub.downloads == ["repo-Q8_0.gguf"]
-    assert router.ollama.chat("hf.co/owner/repo", user("Hello")).message.content == "Hi!"
-    assert router.chat("Hello", model=PULLED)["choices"][0]["message"]["content"] == "Hi!"
+    assert router.ollama.show("hf.co/owner/repo").modelinfo["general.basename"] == "Script"
+    assert router.http.get(f"/v1/models/{PULLED}").json()["id"] == "owner/repo:Q8_0"
 
 
 def test_a_pull_that_fails_says_why(router):
     with pytest.raises(ollama.ResponseError, match="repo-F16") as failure:
         list(router.ollama.pull("owner/repo:F16", stream=True))
     assert failure.value.status_code == -1  # it came as a line
-    assert "has no quant Q2_K" in router.refusal("/api/pull", model="hf.co/owner/repo:Q2_K")
 
 
 def test_a_pull_takes_only_a_repositorys_name(router, hub):

@@ -12,6 +12,7 @@ from slotwise.server.api.dialects.ollama.facts import Facts, read_facts
 from slotwise.server.api.dialects.ollama.wire import SAMPLER_OPTIONS, timestamp
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.table import Settings
+from slotwise.server.flags.text_files import read_text_file
 from slotwise.server.models.gguf_file import model_stem
 from slotwise.server.models.gguf_metadata import read_metadata
 from slotwise.server.parsers.formats.channels import find_channels
@@ -37,6 +38,7 @@ class Card:
     template: str = ""  # if not the file's own
     system: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)  # the defaults of a request
+    template_file: Path | None = None
 
     def listing(self) -> dict[str, Any]:
         facts = self._facts()
@@ -51,7 +53,7 @@ class Card:
         shown = {
             "modelfile": "".join([f"FROM {self.name}\n", *(f"PARAMETER {name} {value}\n" for name, value in options)]),
             "parameters": "\n".join(f"{name:30} {value}" for name, value in options),
-            "template": self._template(facts),
+            "template": facts.metadata.values[_TEMPLATE_KEY],
             "system": self.system,
             "license": str(values.get("general.license", "")),
             "model_info": values | {"general.parameter_count": facts.metadata.parameters},
@@ -59,12 +61,14 @@ class Card:
         return orjson.dumps(shown | self._summary(facts))
 
     def _facts(self, verbose: bool = False) -> Facts:
-        if self.path is None:
-            return Facts(fingerprint=self.name)
+        """With the template that is served in place of the file's."""
         try:
-            facts = read_facts(self.path)
-            whole = verbose and facts.format == "gguf"
-            return replace(facts, metadata=read_metadata(self.path, sys.maxsize)) if whole else facts
+            facts = read_facts(self.path) if self.path else Facts(fingerprint=self.name)
+            whole = self.path if verbose and facts.format == "gguf" else None
+            metadata = read_metadata(whole, sys.maxsize) if whole else facts.metadata
+            own = read_text_file(self.template_file, "--chat-template-file") if self.template_file else self.template
+            values = metadata.values | {_TEMPLATE_KEY: own or str(metadata.values.get(_TEMPLATE_KEY, ""))}
+            return replace(facts, metadata=replace(metadata, values=values))
         except (StartupError, OSError, UnicodeDecodeError) as error:
             raise RequestError(f"model '{self.name}' cannot be read: {error}", 404, "not_found_error") from None
 
@@ -76,7 +80,7 @@ class Card:
             "insert": self.generates and facts.metadata.infills,
             "vision": self.sees,
             "embedding": self.embeds,
-            "thinking": self.generates and find_channels(self._template(facts)).think,
+            "thinking": self.generates and find_channels(facts.metadata.values[_TEMPLATE_KEY]).think,
         }
         return {
             "modified_at": timestamp(facts.changed),
@@ -90,9 +94,6 @@ class Card:
             },
             "capabilities": [name for name, present in capabilities.items() if present],
         }
-
-    def _template(self, facts: Facts) -> str:
-        return self.template or str(facts.metadata.values.get(_TEMPLATE_KEY, ""))
 
 
 def show_verbosely(card: Card) -> bytes:
