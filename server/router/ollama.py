@@ -34,6 +34,7 @@ from slotwise.server.router.routes import AppDownloads, AppFleet
 
 log = logging.getLogger("slotwise")
 router = new_router("Ollama")
+router.include_in_schema = False  # the routes that these replace describe them
 
 _DEFAULT_KEEP = 300.0  # seconds
 _PROMPTS = {"/api/chat": ("messages",), "/api/generate": ("prompt", "suffix")}
