@@ -16,7 +16,8 @@ CHAT, TEXT, NATIVE, DECIDE = "/v1/chat/completions", "/v1/completions", "/comple
 HELLO = [{"role": "user", "content": "Hello"}]
 YES_OR_NO = {"type": "noul", "instructions": "Is it good?"}
 ENDLESS = {"max_tokens": 2000, "ignore_eos": True}
-_LONGEST_TEXT, _MOST_VALUES, _MOST_OBJECTS = 60_000_000, 1_900_000, 45_000  # just inside a body's limits
+# Just inside a body's limits.
+_LONGEST_TEXT, _MOST_VALUES, _MOST_OBJECTS, _MOST_KEYS = 60_000_000, 1_900_000, 45_000, 399_000
 
 _ROUTES_BY_FIELD = {
     "messages": (
@@ -85,7 +86,7 @@ def _large_values(schema: Json, resolved: Callable[[Json], Json]) -> Iterator[tu
     if kind in ("integer", "number"):
         yield "large number", int, 4, int(schema.get("maximum", 2**31 - 1))
     if kind in ("object", "any"):
-        yield "many keys", lambda size: {str(key): 1 for key in range(size)}, 10, _MOST_VALUES
+        yield "many keys", lambda size: {str(key): 1 for key in range(size)}, 10, schema.get("maxProperties", _MOST_KEYS)
     if kind == "array":
         items = schema.get("items", {})
         for item in map(resolved, items.get("anyOf", [items])):

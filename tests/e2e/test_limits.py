@@ -83,6 +83,7 @@ PAST = {
     "JSON depth": lambda: {"url": CHAT, "content": b"[" * 129 + b"]" * 129},
     "JSON values": lambda: {"url": CHAT, "content": b"[" + b"[]," * 20_000_000 + b"[]]"},
     "JSON objects": lambda: chat(messages=[{}] * 100_000),
+    "JSON keys": lambda: chat(unknown=dict.fromkeys(names(400_001))),
     "Messages": lambda: chat(messages=user("") * 20_001),
     "Choices": lambda: chat(n=1025),
     "Stop strings": lambda: chat(stop=names(257)),

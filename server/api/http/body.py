@@ -16,7 +16,8 @@ MAX_BODY_BYTES = 64 << 20  # as sent, and again once unpacked
 LARGE_BODY_BYTES = 1 << 20
 MAX_JSON_DEPTH = 128
 MAX_JSON_VALUES = 2_000_000  # parsing multiplies a body of tiny values many times over
-MAX_JSON_OBJECTS = 100_000  # each may be validated as a model, on the event loop
+MAX_JSON_OBJECTS = 100_000  # each may be validated as a model
+MAX_JSON_KEYS = 400_000  # building or copying one dictionary holds the GIL throughout
 
 
 class ClientLeft(Exception):
@@ -82,7 +83,7 @@ def _unpack(data: bytearray, most: int) -> bytes | None:
 
 def parse_json(data: bytes) -> Any:
     """Unlike the standard parser, this refuses NaN and bodies built to exhaust it, and gives no lone surrogate."""
-    if data.count(b"[") + data.count(b"{") > MAX_JSON_DEPTH or data.count(b",") > MAX_JSON_VALUES:
+    if data.count(b"[") + data.count(b"{") > MAX_JSON_DEPTH or data.count(b",") >= MAX_JSON_KEYS:
         _check_structure(data)
     data = data.removeprefix(b"\xef\xbb\xbf")
     try:
@@ -103,13 +104,13 @@ def _without_half_characters(data: bytes) -> bytearray:
     return mended
 
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},:"'))
 _SLICE = 1 << 20
 
 
 def _check_structure(data: bytes) -> None:
     marks = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
-    quotes = depth = values = objects = 0
+    quotes = depth = values = objects = keys = 0
     for start in range(0, len(marks), _SLICE):
         part = marks[start : start + _SLICE]
         quoted = quotes + np.cumsum(part == ord('"'))
@@ -123,4 +124,6 @@ def _check_structure(data: bytes) -> None:
             raise RequestError(f"the JSON holds more than the limit of {MAX_JSON_VALUES:,} values", 413)
         if (objects := objects + int((part == ord("{")).sum())) > MAX_JSON_OBJECTS:
             raise RequestError(f"the JSON holds more than the limit of {MAX_JSON_OBJECTS:,} objects", 413)
+        if (keys := keys + int((part == ord(":")).sum())) > MAX_JSON_KEYS:
+            raise RequestError(f"the JSON holds more than the limit of {MAX_JSON_KEYS:,} keys", 413)
         depth += int(opens.sum() - closes.sum())
