@@ -13,8 +13,6 @@ from slotwise.server.grammar.normal.pattern_syntax import Parser
 from slotwise.server.grammar.normal.shapes import KINDS, kind_of
 from slotwise.server.grammar.rules import ANYTHING, Rules, literal
 
-__all__ = ["KINDS", "kind_of"]
-
 Schema = dict[str, Any]
 Entry = Callable[
     [str, Schema | bool], str
@@ -80,27 +78,32 @@ def is_free_text(schema: Schema) -> bool:
     return not schema.keys() & {"enum", "pattern", "allOf", "minLength", "maxLength"}
 
 
-def bare_string(rules: Rules, schema: Schema, close: str, not_starting: str = "") -> str:
+def closed(rules: Rules, terminal: str) -> str:
+    """A rule for a terminal that ends with a closing text. Free text is lazy, and would beat any that is not."""
+    return rules.rule(rules.terminal(terminal), "[lazy]")
+
+
+def bare_string(rules: Rules, schema: Schema, close: str, unlike: str = "") -> str:
     """A rule for a string that is written without escapes, and the text that closes it.
 
-    A constrained string does not begin with a match of `not_starting`.
+    Unless the schema lists its values, the string is no match of the pattern `unlike`.
     """
     if "enum" in schema:
-        return rules.terminal(" | ".join(literal(value + close) for value in schema["enum"]))
-    if is_free_text(schema):  # whitespace before the closing text is then part of the anything
-        return rules.rule(rules.terminal(f"/{ANYTHING}/ {literal(close.strip())}"), "[lazy]")
-    limits = [*map(rules.terminal, _avoiding(close.strip(), not_starting)), *map(_terminal, patterns_of(schema))]
+        return closed(rules, " | ".join(literal(value + close) for value in schema["enum"]))
+    if is_free_text(schema) and not unlike:  # whitespace before the closing text is then part of the anything
+        return closed(rules, f"/{ANYTHING}/ {literal(close.strip())}")
+    limits = [*map(rules.terminal, _avoiding(close.strip(), unlike)), *map(_terminal, patterns_of(schema))]
     if schema.keys() & {"minLength", "maxLength"}:
         limits.append(f"/(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})/")
-    return rules.terminal(f"({' & '.join(limits)}) {literal(close)}")
+    return closed(rules, f"({' & '.join(limits)}) {literal(close)}")
 
 
 @functools.lru_cache(64)
-def _avoiding(close: str, start: str) -> tuple[str, ...]:
+def _avoiding(close: str, unlike: str) -> tuple[str, ...]:
     """Spelled out: with its own `~`, llguidance tries every length of a bounded string to learn that it is over."""
     automaton = Automaton(Budget(1 << 24))
-    texts = [regex.sequence(regex.ANY, regex.exactly(close)), *([Parser(start).parse()] if start else [])]
-    return tuple(f"/{automaton.plain(regex.complement(regex.sequence(text, regex.ANY)))[0].text}/" for text in texts)
+    texts = [regex.sequence(regex.ANY, regex.exactly(close), regex.ANY), *([Parser(unlike).parse()] if unlike else [])]
+    return tuple(f"/{automaton.plain(regex.complement(text))[0].text}/" for text in texts)
 
 
 def _terminal(pattern: str) -> str:

@@ -46,6 +46,9 @@ def ever_looser(tools: tuple[Tool, ...], try_alone: Callable[[Tool], None]) -> I
     yield from loosen(innocent[: len(innocent) // 4], _outline)
     yield from loosen(innocent, _outline)
     yield from loosen(innocent, _any_object)
+    for index in largest[_SUSPECTS:]:
+        if tools[index].strict:
+            try_alone(tools[index])
 
 
 def _any_object(_: Schema) -> Schema:

@@ -74,7 +74,8 @@ def either(*items: Regex) -> Regex:
     if len(parts) < 2 or ANY in parts:
         return ANY if ANY in parts else parts[0] if parts else NOTHING
     nullable, plain = any(part.nullable for part in parts), all(part.plain for part in parts)
-    return Regex(f"(?:{'|'.join(part.text for part in parts)})", "either", parts, nullable, plain)
+    text = f"(?:{'|'.join(part.text for part in parts if part is not EMPTY)})"
+    return Regex(f"(?:{text}?)" if EMPTY in parts else text, "either", parts, nullable, plain)
 
 
 def both(*items: Regex) -> Regex:

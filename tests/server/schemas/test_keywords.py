@@ -98,10 +98,14 @@ def test_a_loosened_keyword_is_logged_once_without_the_schema(caplog, monkeypatc
 
 def test_the_other_arguments_say_whether_an_unquoted_value_is_a_string(shipped):
     options = [{"properties": {"x": x, "kind": {"const": kind}}} for kind, x in (("text", TEXT), ("count", INT))]
+    options += [
+        {"properties": {"y": y, "kind": {"const": kind}}} for kind, y in (("word", TEXT), ("list", {"type": "array"}))
+    ]
     template = shipped(CODER)
     plan = plan_for(template, replace(ASKED, tools=(Tool("f", "", {"oneOf": options, "required": ["kind"]}),)))
-    for arguments in ({"x": "5", "kind": "text"}, {"x": 5, "kind": "count"}):
-        assert split(plan, written(template, [("f", arguments)]))[2] == [("f", arguments)]
+    for arguments in ({"x": "5", "kind": "text"}, {"x": 5, "kind": "count"}, {"y": [], "kind": "list"}):
+        text = written(template, [("f", arguments)])
+        assert accepts(plan.grammar, text) and split(plan, text)[2] == [("f", arguments)]
 
 
 def test_more_required_parameters_than_can_be_tracked(shipped):

@@ -47,12 +47,14 @@ def test_no_schema_is_refused_no_valid_value_is_lost_and_what_is_kept_holds(ship
             for arguments in filter(validator.is_valid, (some, {"a": value(rng)})):
                 assert "rules out" not in problem and any(map(forced.allows, orders(arguments))), (seed, arguments)
                 values += 1
-        for _ in range(3):
-            if (arguments := forced.wander(rng)) is not None and not problem:
-                assert validator.is_valid(arguments), (seed, arguments)
-                calls += 1
         if problem:
             assert "tool 'f'" in problem and '"' in problem
-        else:
-            assert tool_schema("f", schema, strict=True)
+            forced.wander(rng)  # which fails at a dead end
+            continue
+        if tool_schema("f", schema, strict=True) != tool_schema("f", schema, strict=False):
+            forced = Forced(shipped(style), schema, strict=True)
+        for _ in range(3):
+            if (arguments := forced.wander(rng)) is not None:
+                assert validator.is_valid(arguments), (seed, arguments)
+                calls += 1
     assert values > 3 * len(seeds) and calls > len(seeds)
