@@ -19,12 +19,14 @@ from slotwise.server.api.dialects import ops
 from slotwise.server.api.dialects.native.props import props
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
+from slotwise.server.loading.engine_options import model_source
 from slotwise.server.loading.fit.shrink import free_by_place
 from slotwise.server.models.choice import HubRequest
+from slotwise.server.models.locate import locate
 from slotwise.server.modes.http_server import run_app
 from slotwise.server.modes.process import apply_to_process
 from slotwise.server.modes.serve import serving_model
-from slotwise.server.router.catalogue import ModelSpec, downloaded
+from slotwise.server.router.catalogue import ModelSpec, with_download
 from slotwise.server.router.children import Parent
 from slotwise.server.router.memory import Needs, measure, taken_by
 from slotwise.server.runtime import Runtime
@@ -52,7 +54,8 @@ def _serve(parent: Parent, spec: ModelSpec, settings: Settings, key_digests: lis
     def load() -> Runtime:
         nonlocal settings, needs
         if not spec.found:
-            parent.call("downloaded", known := downloaded(spec))
+            locate(model_source(settings))
+            parent.call("downloaded", known := with_download(spec))
             settings = replace(settings, embeddings=known.settings.embeddings, reranking=known.settings.reranking)
         if not (margin := settings.models_memory_margin):
             return load_runtime(settings)

@@ -23,10 +23,10 @@ def main(settings: Settings) -> int:
     # Only the end of its process frees all of a model's memory, so one that sleeps is put behind a router too.
     if settings.is_router or settings.sleep_idle_seconds > 0:
         from slotwise.server.router.app import create_router_app, routing
-        from slotwise.server.router.catalogue import read_catalogue
+        from slotwise.server.router.catalogue import scan
 
         app = create_router_app(settings)
-        return run_app(app, partial(read_catalogue, settings), partial(routing, app))
+        return run_app(app, partial(scan, settings), partial(routing, app))
     app = create_app(settings)
     return run_app(app, partial(load_runtime, settings), partial(serving_model, app))
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
-from slotwise.server.loading.engine_options import model_source
 from slotwise.server.models import hub
+from slotwise.server.models.child import run_in_child
 from slotwise.server.models.choice import HubRequest
-from slotwise.server.models.locate import DEFAULT_REPO, locate
+from slotwise.server.models.locate import DEFAULT_REPO
 from slotwise.server.router import sources
 from slotwise.server.router.presets import (
     EVERY_MODEL,
@@ -51,8 +51,14 @@ class ModelSpec:
         return tuple(alias for alias in self.settings.aliases if alias != self.name)
 
 
+def scan(settings: Settings) -> list[ModelSpec]:
+    """Read the catalogue in a short-lived process, as walking vocabularies would pause the streams. This blocks."""
+    specs: list[ModelSpec] = run_in_child("listing the models", f"{__name__}:read_catalogue", settings)
+    return specs
+
+
 def read_catalogue(settings: Settings) -> list[ModelSpec]:
-    """By name. This blocks."""
+    """In the order of their names."""
     if not settings.is_router:  # one model, which may sleep
         name = (*settings.aliases, settings.model or settings.hf_repo or DEFAULT_REPO)[0]
         return [_with_files(ModelSpec(name, settings, load_on_startup=True), _files_of(settings))]
@@ -102,9 +108,8 @@ def _combine(name: str, source: str, found: Found | None, options: Options, trai
     return _with_files(spec, found)
 
 
-def downloaded(spec: ModelSpec) -> ModelSpec:
-    """Fetch a model that is not here yet, and see what it is. This blocks, so it is for a child to call."""
-    locate(model_source(spec.settings))
+def with_download(spec: ModelSpec) -> ModelSpec:
+    """For a model whose files have arrived since the catalogue was read."""
     return _with_files(spec, _files_of(spec.settings))
 
 

@@ -91,6 +91,8 @@ class Children:
         self._timer: asyncio.TimerHandle | None = None
 
     async def take(self) -> Child:
+        if self._timer:
+            self._timer.cancel()
         spare, self._spare = self._spare, None
         if spare:
             with contextlib.suppress(RequestError):

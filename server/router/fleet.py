@@ -14,7 +14,7 @@ from slotwise.server.errors import RequestError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import slot_count
 from slotwise.server.loading.fit.shrink import MIB
-from slotwise.server.router.catalogue import ModelSpec, read_catalogue
+from slotwise.server.router.catalogue import ModelSpec, scan
 from slotwise.server.router.children import Child, Children
 from slotwise.server.router.entry import Entry, Status
 from slotwise.server.router.events import Events
@@ -41,6 +41,7 @@ class Fleet:
         self._ledger = MemoryLedger(self.settings.models_memory_margin)
         self._queue: list[Entry] = []
         self._leaving: Entry | None = None  # takes no new requests, so that a busy model cannot starve the queue
+        self._was_leaving: Entry | None = None
         self._awaited: list[asyncio.Future[str]] = []  # exits, after any of which a child looks at free memory again
         self._loads: set[asyncio.Task[None]] = set()
         self._scanning = asyncio.Lock()
@@ -124,7 +125,7 @@ class Fleet:
 
     async def _rescan(self) -> None:
         async with self._scanning:
-            specs = await asyncio.to_thread(read_catalogue, self.settings)
+            specs = await asyncio.to_thread(scan, self.settings)
             settings = {spec.name: spec.settings for spec in specs}
             stale = [one for one in self.entries.values() if settings.get(one.name) != one.spec.settings]
             for entry in stale:
@@ -158,6 +159,7 @@ class Fleet:
     def _changed(self, entry: Entry) -> None:
         if entry.waiting and not entry.running and entry not in self._queue:
             self._queue.append(entry)
+            self.children.start_spare(0)  # if there is none, while another model leaves
         if entry is not self._leaving:
             _admit(entry)
         self._set_timer(entry)
@@ -176,11 +178,11 @@ class Fleet:
             self._runner.stop(entry, status, "it is idle")
 
     def _advance(self) -> None:
-        was_leaving, self._leaving = self._leaving, None
+        self._was_leaving, self._leaving = self._leaving, None
         while self._queue and self._settle(entry := self._queue[0]):
             self._queue.remove(entry)
-        if was_leaving and was_leaving is not self._leaving:
-            _admit(was_leaving)
+        if self._was_leaving and self._was_leaving is not self._leaving:
+            _admit(self._was_leaving)
 
     def _settle(self, entry: Entry) -> bool:
         """Do what can be done for the head of the queue. True if the next may have its turn."""
@@ -216,7 +218,9 @@ class Fleet:
         if idle := next(filter(_is_idle, movable), None):
             self._runner.evict(idle, entry)
         elif movable:
-            self._leaving = next((one for one in movable if one.ready), None)
+            # Each request that ends makes it more recent, so the choice must not be made again.
+            ready = [one for one in movable if one.ready]
+            self._leaving = self._was_leaving if self._was_leaving in ready else next(iter(ready), None)
         else:
             lack = entry.short_of or f"--models-max is {self.settings.models_max}"
             entry.refuse_waiting(_unavailable(f"there is no room for {entry.name!r} beside the pinned models: {lack}"))

@@ -2,7 +2,6 @@
 
 import contextlib
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -32,12 +31,11 @@ def preview(path: Path | None) -> Preview:
         if path and path.is_dir():
             return _of_checkpoint(path)
         if path and path.is_file():
-            return _of_gguf(path, path.stat().st_ctime_ns)
+            return _of_gguf(path)
     return Preview()
 
 
-@lru_cache(maxsize=4096)
-def _of_gguf(path: Path, _changed_at: int) -> Preview:
+def _of_gguf(path: Path) -> Preview:
     values = read_metadata(path).values
     prefix = f"{values.get('general.architecture')}."
     length, pooling = values.get(f"{prefix}context_length", 0), values.get(f"{prefix}pooling_type")

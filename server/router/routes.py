@@ -26,6 +26,7 @@ from slotwise.server.router.presets import canonical_name
 from slotwise.server.router.upstream import exchange
 
 router = new_router("Router")
+router.include_in_schema = False  # the routes that these replace describe them
 management = new_router("Router")  # these are absent when one model is served
 
 _PEEK_SECONDS = 5
@@ -59,14 +60,14 @@ class DownloadBody(ModelBody):
 
 
 @router.get("/health")
-@router.get("/v1/health", include_in_schema=False)
+@router.get("/v1/health")
 async def health(_: AppFleet) -> Response:
     """Describes the router alone."""
     return json_reply({"status": "ok"})
 
 
 @router.get("/v1/models")
-@router.get("/models", include_in_schema=False)
+@router.get("/models")
 async def list_models(fleet: AppFleet, downloads: AppDownloads, reload: str = "") -> Response:
     """Loads nothing. With `reload`, it first reads the folder, the cache and the presets again."""
     if not fleet.settings.is_router:

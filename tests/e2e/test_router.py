@@ -81,6 +81,7 @@ def test_every_dialect_is_routed_by_its_model(router):
     assert {reply["model"] for reply in replies} <= {"a", "first"}
     assert len(router.http.get("/slots", params={"model": "a"}).json()) == 4
     assert router.http.get("/props").json()["role"] == "router"
+    assert psutil.Process(router.process.pid).memory_info().rss < 100 << 20
     item = listed(router)["a"]
     assert (item["status"]["value"], item["aliases"], item["meta"]["n_ctx"]) == ("loaded", ["first"], 1024)
     assert item["memory"]["min"]["devices"][0]["model"] == item["meta"]["size"] and "hush" not in str(item)

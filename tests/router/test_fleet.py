@@ -64,7 +64,7 @@ class Machine:
     async def take(self):
         return FakeChild(self)
 
-    def start_spare(self):
+    def start_spare(self, delay=1):
         pass
 
 
@@ -117,6 +117,20 @@ async def test_models_take_turns_in_order_and_a_busy_one_cannot_starve_them():
         assert not any(task.done() for task in waiting) and not fleet.has_room_for(fleet.entries["b"])
     await asyncio.gather(*waiting)
     assert fleet.children.loads == list("abca")
+
+
+async def test_the_model_that_was_chosen_to_leave_stays_chosen_while_its_requests_end():
+    fleet = fleet_of(models_max=2)
+    async with fleet.use(fleet.entries["b"]):
+        await ask(fleet, *"ab")
+        async with fleet.use(fleet.entries["a"]):
+            async with fleet.use(fleet.entries["a"]):
+                waiting = [asyncio.create_task(ask(fleet, name)) for name in "ca"]
+                await settled()
+            await settled()
+            assert not any(task.done() for task in waiting)
+        await asyncio.gather(*waiting)
+    assert fleet.children.loads == list("baca")
 
 
 async def test_a_wait_ends_at_the_deadline_and_then_costs_no_model_its_place():
