@@ -6,6 +6,7 @@ A call is a module-level function and its arguments, all of which must pickle. A
 import contextlib
 import importlib
 import os
+import queue
 import resource
 import signal
 import socket
@@ -22,6 +23,8 @@ from slotwise.slots.abandonment import stop_if_abandoned
 T = TypeVar("T")
 
 MEMORY_BYTES = 512 << 20
+_MOST_IDLE = 2
+_START_SECONDS = 0.15  # about what a new child costs, and so how long a busy one is worth waiting for
 _POLL_SECONDS = 0.05
 _PROMPT_SECONDS = 0.5  # a call that takes longer gives way to the engine's threads
 
@@ -83,33 +86,35 @@ def _end(process: "subprocess.Popen[bytes]", connection: Connection) -> None:
 
 
 class Worker:
-    """Runs each call in a child that is running no other, and keeps one child for the next call.
+    """Runs each call in a child that is running no other, and keeps a few children for later calls.
 
     Call it on a thread, through `run_abandonable` or `Runtime.prepare`: the child is then killed if its client goes.
     """
 
     def __init__(self, memory: int = MEMORY_BYTES) -> None:
         self._memory = memory
-        self._idle: list[Child] = []
+        self._idle: queue.LifoQueue[Child] = queue.LifoQueue()
+        self._busy: set[Child] = set()
 
     def start(self, *modules: str) -> None:
         """Have a child import these now, so that the first call need not wait for it."""
-        self._idle.append(Child(self._memory, modules))
+        self._idle.put(Child(self._memory, modules))
 
     def call(self, function: Callable[..., T], *arguments: Any, seconds: float) -> T:
         """Raises TooCostly past `seconds` of processor time, or past the memory cap."""
-        child = self._take()
+        self._busy.add(child := self._take())
         try:
             return child.call(function, *arguments, seconds=seconds)
         finally:
-            if child.alive and not child.strained and not self._idle:
-                self._idle.append(child)
+            if child.alive and not child.strained and self._idle.qsize() < _MOST_IDLE:
+                self._idle.put(child)
             else:
                 child.close()
+            self._busy.discard(child)
 
     def _take(self) -> Child:
-        with contextlib.suppress(IndexError):
-            if (child := self._idle.pop()).alive:
+        with contextlib.suppress(queue.Empty):
+            if (child := self._idle.get(bool(self._busy), _START_SECONDS)).alive:
                 return child
         return Child(self._memory)
 
