@@ -3,19 +3,17 @@
 The worker imports this module, so it imports nothing heavy.
 """
 
+import functools
 import re
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from slotwise.slots.errors import SamplingError
 from slotwise.slots.llama.grammars.pattern_size import most_optional_parts
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
-
-T = TypeVar("T")
 
 MOST_OPTIONAL_PARTS = 4000  # in one pattern
 STACK_BYTES = 256 << 20  # reserved, not used: the compiler recurses through every reference
@@ -37,33 +35,39 @@ def try_out(lark: str) -> None:
         raise GrammarError(f"a pattern in it has more than the limit of {MOST_OPTIONAL_PARTS} optional parts")
     if "%json" not in lark:  # only GBNF names tokens
         lark = re.sub(r"<\[\^?[0-9,-]+\]>", "<[256]>", lark)
-    start_matcher(LLTokenizer("byte"), lark)
+    _workers_thread().submit(_start, LLTokenizer("byte"), lark).result()
 
 
 def start_matcher(tokenizer: "LLTokenizer", lark: str) -> "LLMatcher":
+    with _thread_with_large_stack() as thread:
+        return thread.submit(_start, tokenizer, lark).result()
+
+
+def _start(tokenizer: "LLTokenizer", lark: str) -> "LLMatcher":
     from llguidance import LLMatcher, LLParserLimits
 
-    def start() -> LLMatcher:
-        limits = LLParserLimits(max_items_in_row=_ITEMS_IN_ROW, verbose_errors=False)
-        matcher = LLMatcher(tokenizer, lark, log_level=0, limits=limits)
-        check(matcher)
-        matcher.compute_bitmask()  # some faults show only now
-        forced_tokens(matcher)
-        check(matcher)
-        return matcher
-
-    return _on_large_stack(start)
+    limits = LLParserLimits(max_items_in_row=_ITEMS_IN_ROW, verbose_errors=False)
+    matcher = LLMatcher(tokenizer, lark, log_level=0, limits=limits)
+    check(matcher)
+    matcher.compute_bitmask()  # some faults show only now
+    forced_tokens(matcher)
+    check(matcher)
+    return matcher
 
 
-def _on_large_stack(work: Callable[[], T]) -> T:
-    with ThreadPoolExecutor(1, "grammar") as thread:
-        with _sizing_stack:
-            usual = threading.stack_size(STACK_BYTES)
-            try:
-                running = thread.submit(work)
-            finally:
-                threading.stack_size(usual)
-        return running.result()
+def _thread_with_large_stack() -> ThreadPoolExecutor:
+    thread = ThreadPoolExecutor(1, "grammar")
+    with _sizing_stack:
+        usual = threading.stack_size(STACK_BYTES)
+        try:
+            thread.submit(int)  # which starts it
+        finally:
+            threading.stack_size(usual)
+    return thread
+
+
+# A thread's stack is freed a moment after it is joined, and a worker's memory cap has room for only one.
+_workers_thread = functools.cache(_thread_with_large_stack)
 
 
 def forced_tokens(matcher: "LLMatcher") -> list[int]:
