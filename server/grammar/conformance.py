@@ -26,11 +26,11 @@ class Conformance:
 
     def of_property(self, value: Any, key: str, shape: Schema) -> bool:
         try:
-            return self._conforms(value, self._schema_at(shape, key))
+            return self._conforms(value, self.schema_at(shape, key))
         except (ExhaustedError, PatternError, RecursionError):
             return True
 
-    def _schema_at(self, shape: Schema, key: str) -> Any:
+    def schema_at(self, shape: Schema, key: str) -> Any:
         if key in shape.get("properties", ()):
             return shape["properties"][key]
         patterns = shape.get("patternProperties", {})
@@ -68,5 +68,5 @@ class Conformance:
             prefix, rest = schema.get("prefixItems", []), schema.get("items", True)
             return all(self._conforms(item, prefix[at] if at < len(prefix) else rest) for at, item in enumerate(value))
         return all(key in value for key in schema.get("required", ())) and all(
-            self._conforms(item, self._schema_at(schema, key)) for key, item in value.items()
+            self._conforms(item, self.schema_at(schema, key)) for key, item in value.items()
         )

@@ -48,7 +48,7 @@ def _draft(shape: Shape) -> Draft:
 
 def _containing(shape: Shape, wanted: Formula, fewest: int, most: float, solver: Solver) -> Iterator[Shape]:
     """One shape for each choice of the places that match."""
-    all_of, unwanted = solver.intersector.all_of, Formula("not", (wanted,), "contains")
+    all_of, unwanted = solver.intersector.all_of, solver.intersector.negated(wanted, "contains")
     solver.budget.spend(8 + len(shape.prefix))
     items = (*shape.prefix, shape.items)
     if fewest > min(most, shape.most):

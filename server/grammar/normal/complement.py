@@ -1,7 +1,7 @@
 """The values of a shape's kind that the shape lacks: one shape for each way to break it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from slotwise.server.grammar.normal import regex
@@ -9,11 +9,11 @@ from slotwise.server.grammar.normal.formats import FORMATS
 from slotwise.server.grammar.normal.shapes import ALWAYS, NEVER, WHOLE, Formula, Shape
 
 
-def complement(shape: Shape, keyword: str) -> list[Shape]:
+def complement(shape: Shape, keyword: str, negated: Callable[[Formula], Formula]) -> list[Shape]:
     whole = WHOLE[shape.kind]
     if shape.loosened or shape.narrowed or FORMATS.keys() & shape.formats:
         return [whole.loosen(keyword)]
-    ways = _other_values(shape) if shape.values is not None else _breaches(shape, keyword)
+    ways = _other_values(shape) if shape.values is not None else _breaches(shape, keyword, negated)
     return [replace(way, negated_by=keyword) for way in ways]
 
 
@@ -29,10 +29,7 @@ def _other_values(shape: Shape) -> Iterator[Shape]:
         yield Shape(shape.kind, rest)
 
 
-def _breaches(shape: Shape, keyword: str) -> Iterator[Shape]:
-    def negated(formula: Formula) -> Formula:
-        return ALWAYS if formula is NEVER else Formula("not", (formula,), keyword)
-
+def _breaches(shape: Shape, keyword: str, negated: Callable[[Formula], Formula]) -> Iterator[Shape]:
     kind, (low, low_excluded), (high, high_included) = shape.kind, shape.low, shape.high
     if low > (-math.inf if kind == "number" else 0):
         yield Shape(kind, high=(low, low_excluded) if kind == "number" else (low - 1, True))

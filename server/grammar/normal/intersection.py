@@ -7,7 +7,9 @@ from typing import Any
 
 from slotwise.server.grammar.normal.automaton import Automaton
 from slotwise.server.grammar.normal.budget import Budget, ExhaustedError
-from slotwise.server.grammar.normal.shapes import ALWAYS, NEVER, WHOLE, Formula, Shape, fraction
+from slotwise.server.grammar.normal.shapes import ALWAYS, NEVER, WHOLE, Formula, Shape, anything, fraction, of
+
+_MOST_NEGATIONS = 3  # in a schema that contains itself, they could nest for ever
 
 
 class Intersector:
@@ -15,6 +17,7 @@ class Intersector:
         self._budget = budget
         self._automaton = automaton
         self._conjunctions: dict[frozenset[Formula], Formula] = {}
+        self._negations: dict[tuple[Formula, str], Formula] = {}
 
     def all_of(self, *formulas: Formula) -> Formula:
         """The same formulas always give the same object, so that schemas that contain themselves come to an end."""
@@ -22,7 +25,16 @@ class Intersector:
         if NEVER in flat or len(flat) < 2:
             return NEVER if NEVER in flat else next(iter(flat), ALWAYS)
         self._budget.spend(len(flat))
-        return self._conjunctions.setdefault(frozenset(flat), Formula("all", tuple(flat), "allOf"))
+        conjunction = Formula("all", tuple(flat), "allOf", max(part.negations for part in flat))
+        return self._conjunctions.setdefault(frozenset(flat), conjunction)
+
+    def negated(self, formula: Formula, keyword: str) -> Formula:
+        if formula is NEVER or formula.operator == "not":
+            return ALWAYS if formula is NEVER else formula.parts[0]
+        negation = Formula("not", (formula,), keyword, formula.negations + 1)
+        if negation.negations > _MOST_NEGATIONS:
+            return self._negations.setdefault((ALWAYS, keyword), of(*anything(keyword)))
+        return self._negations.setdefault((formula, keyword), negation)
 
     def meet(self, a: Shape, b: Shape) -> Shape | None:
         """None if they plainly have none. It does not look into items and properties."""

@@ -25,6 +25,7 @@ class Formula:
     operator: str  # also "all", "any", "one", "not", and "condition", whose properties do not count as listed
     parts: tuple[Any, ...]
     keyword: str = ""  # to blame if it must be loosened
+    negations: int = 0  # how deeply they nest in it, counting those that came from complements
 
 
 ALWAYS, NEVER = Formula("all", ()), Formula("any", ())

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from slotwise.server.grammar.normal.automaton import Automaton
@@ -132,12 +133,12 @@ class Solver:
         return shape
 
     def _complement(self, shapes: Shapes, keyword: str) -> Shapes:
-        parts = []
+        parts, negated = [], partial(self.intersector.negated, keyword=keyword)
         for shape in shapes:
             sizes = map(len, (shape.properties, shape.required, shape.values or (), shape.patterns, shape.excluded))
             self.budget.spend(8 + 4 * sum(sizes) + len(shape.prefix) ** 2)
             rest = [whole for whole in WHOLE.values() if whole.kind != shape.kind]
-            parts.append((rest + complement(shape, keyword), keyword))
+            parts.append((rest + complement(shape, keyword, negated), keyword))
         return self._intersection(parts)
 
     def _exactly_one(self, context: Shapes, branches: list[Shapes]) -> Shapes:

@@ -9,6 +9,8 @@ from typing import Any
 from slotwise.server.grammar import arguments as schemas
 from slotwise.server.grammar.arguments import Schema
 from slotwise.server.grammar.conformance import Conformance
+from slotwise.server.grammar.normal.budget import ExhaustedError
+from slotwise.server.grammar.normal.pattern_syntax import PatternError
 from slotwise.server.grammar.normal.shapes import kind_of
 from slotwise.server.grammar.rules import Rules, escape, literal
 from slotwise.server.parsers.formats.literals import escaped
@@ -90,11 +92,15 @@ def _rivals(root: Schema) -> dict[str, set[str]]:
         values[_ANY_KEY] |= {repr(value): value for value in _unlisted(shape)}
         for key, value in shape.get("properties", {}).items():
             values[literal(key) if lists[key] == len(open_shapes) else _ANY_KEY][repr(value)] = value
-    rivals = {}
+    rivals: dict[str, set[str]] = {}
+    known: dict[str, tuple[set[str], bool]] = {}  # many keys may refer to one long union
     for key, distinct in values.items():
-        options = [schemas.variants(value, root) for value in distinct.values() if value is not False]
-        clash = len(options) > 1 and any(_needing_room(each) and not _has_free_text(each) for each in options)
-        rivals[key] = set().union(*map(_needing_room, options)) if clash else set()
+        for text in distinct.keys() - known.keys():
+            variants = schemas.variants(distinct[text], root)
+            known[text] = _needing_room(variants), _has_free_text(variants)
+        options = [known[text] for text, value in distinct.items() if value is not False]
+        clash = len(options) > 1 and any(kinds and not is_free for kinds, is_free in options)
+        rivals[key] = {kind for kinds, _ in options for kind in kinds if clash}
     return rivals
 
 
@@ -117,7 +123,10 @@ class Call:
     def variants(self, key: str) -> Variants:
         values: list[Schema | bool] = []
         for shape in self._shapes:
-            values += [shape["properties"][key]] if key in shape.get("properties", ()) else _unlisted(shape)
+            try:
+                values.append(self._conformance.schema_at(shape, key))
+            except (ExhaustedError, PatternError):
+                values += _unlisted(shape)
         distinct = {repr(value): value for value in values}.values()
         return [variant for value in distinct for variant in schemas.variants(value, self._root)]
 

@@ -63,6 +63,11 @@ def cost(schema):
     return calls, len(json.dumps(normal))
 
 
+def test_the_opposite_of_a_schema_that_contains_itself_comes_to_an_end():
+    schema = {"oneOf": [{"type": "object"}, {"properties": {"a": {"$ref": "#"}, "b": {"type": "string"}}}]}
+    assert len(tool_schema("f", schema, strict=False)["$defs"]) < 100
+
+
 def test_a_costly_parameter_leaves_the_others_enforced():
     properties = {"x": GROWING["allOf of anyOf"][0](40), "y": {"type": "string", "pattern": "^a$", "minLength": 1}}
     normal = tool_schema("f", {"properties": properties}, strict=False, tool_count=1000)
