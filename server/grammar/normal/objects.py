@@ -97,9 +97,12 @@ class ObjectWriter:
                 self._additional = Formula("any", options, "patternProperties")
 
     def _add_pattern(self, keys: Regex, value: Formula, for_listed: bool) -> None:
-        """A pattern holds for listed keys too, so it must leave them out if its value comes from elsewhere."""
+        """A pattern holds for listed keys too. It must leave them out if its value is not meant for them, or may
+        contain itself, which llguidance cannot intersect.
+        """
         automaton = self._solver.automaton
-        if not for_listed:
+        may_nest = value is not ALWAYS and any(each.kind in ("object", "array") for each in self._solver.look(value))
+        if may_nest or not for_listed:
             taken = [key for key, own in self._properties.items() if own is not NEVER and automaton.matches(keys, key)]
             keys = regex.both(keys, scalars.other_than(taken))
         plain, exact = automaton.plain(keys)

@@ -60,6 +60,12 @@ CASES = [
     ({"allOf": [pair()], "properties": {"c": INT}, "unevaluatedProperties": False}, [{"a": 1, "c": 1}], [{"d": 1}], ""),
     ({"type": "object", "propertyNames": {"maxLength": 1}}, [{"a": 1}], [{"ab": 1}], ""),
     ({"type": "object", "properties": {"a": False, "b:[c]": INT}}, [{"b:[c]": 1}], [{"a": 1}], ""),
+    (
+        {"type": "object", "properties": {"a": {}}, "patternProperties": {"^a": {"$ref": "#/properties/x"}}},
+        [{"a": {"ab": {}}}],
+        [{"a": 1}, {"ab": {"a": 1}}],
+        "",
+    ),
     ({"$ref": "#n", "$defs": {"a": INT | {"$anchor": "n"}}}, [1], ["a"], ""),
     ({"$id": "urn:x", "$ref": "#/$defs/a", "$defs": {"a": INT}}, [1], ["a"], ""),
     (INT | {"$ref": "https://example.com/other.json"}, [1], ["a"], "$ref"),

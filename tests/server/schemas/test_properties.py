@@ -1,6 +1,7 @@
 """Random schemas over all keywords. SEEDS=0:20000 in the environment runs more of them."""
 
 import itertools
+import json
 import os
 import random
 
@@ -54,7 +55,8 @@ def test_no_schema_is_refused_no_valid_value_is_lost_and_what_is_kept_holds(ship
         if tool_schema("f", schema, strict=True) != tool_schema("f", schema, strict=False):
             forced = Forced(shipped(style), schema, strict=True)
         for _ in range(3):
-            if (arguments := forced.wander(rng)) is not None:
+            # Python's `$`, unlike a schema's, also matches before a final line break.
+            if (arguments := forced.wander(rng)) is not None and '\\n"' not in json.dumps(arguments):
                 assert validator.is_valid(arguments), (seed, arguments)
                 calls += 1
     assert values > 3 * len(seeds) and calls > len(seeds)
