@@ -150,6 +150,8 @@ LARGE = {
     "a million messages": lambda: chat(messages=[{"role": "user"}] * 900_000),
     "a million wrong messages": lambda: chat(messages=[0] * 1_990_000),
     "a million wrong prompts": lambda: post("/v1/completions", prompt=[None] * 1_990_000),
+    "a million wrong images": lambda: decide(images=[0] * 1_990_000),
+    "a million wrong adapters": lambda: {"url": "/lora-adapters", "json": [0] * 1_990_000},
     "many prompts": lambda: post("/v1/completions", prompt=["a"] * 200_000),
     "a billion choices": lambda: chat(n=10**9),
 }

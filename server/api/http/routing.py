@@ -32,7 +32,15 @@ def _stop_at_first_bad_item(node: Any) -> None:
         _stop_at_first_bad_item(child)
 
 
-class Body(BaseModel):
+class FailFastModel(BaseModel):
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> Any:
+        schema = handler(source)
+        _stop_at_first_bad_item(handler.resolve_ref_schema(schema))
+        return schema
+
+
+class Body(FailFastModel):
     """A JSON object in a request. As in llama-server, null means absent and unknown keys are passed over."""
 
     @model_validator(mode="before")
@@ -41,12 +49,6 @@ class Body(BaseModel):
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None}
         return data
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> Any:
-        schema = handler(source)
-        _stop_at_first_bad_item(handler.resolve_ref_schema(schema))
-        return schema
 
 
 class _StrictJsonRequest(Request):

@@ -1,8 +1,10 @@
 """/props and /lora-adapters"""
 
 from importlib.metadata import version
+from typing import Annotated
 
 from fastapi import Response
+from pydantic import FailFast
 
 from slotwise.server.api.common.options import AdapterScale
 from slotwise.server.api.common.summary import sampler_settings
@@ -69,7 +71,7 @@ async def adapters(runtime: Loaded) -> Response:
 
 
 @router.post("/lora-adapters")
-async def set_adapters(scales: list[AdapterScale], runtime: Loaded) -> Response:
+async def set_adapters(scales: Annotated[list[AdapterScale], FailFast()], runtime: Loaded) -> Response:
     """Sets the scales for later requests that name none. An adapter that is left out is turned off."""
     runtime.scheduler.adapters = runtime.adapter_scales([(adapter.id, adapter.scale) for adapter in scales])
     return json_reply({"success": True})

@@ -5,11 +5,11 @@ from typing import Any, Literal, cast, get_args
 import orjson
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field, ValidationError
 from starlette.datastructures import UploadFile
 
 from slotwise.server.api.http.body import parse_json
-from slotwise.server.api.http.routing import Body
+from slotwise.server.api.http.routing import Body, FailFastModel
 from slotwise.server.decisions.questions import MAX_IMAGES, MAX_QUESTIONS, Kind, Question, bad_question
 from slotwise.server.errors import RequestError
 
@@ -35,7 +35,7 @@ class Asset(Body):
     data_base64: str | None = None
 
 
-class SystemOneBody(BaseModel):
+class SystemOneBody(FailFastModel):
     state: Any = Field(description="Text or any JSON value")
     questions: dict[str, QuestionBody] = Field(min_length=1, max_length=MAX_QUESTIONS)
     files: list[str] | None = Field(None, description="Images, as URLs")
