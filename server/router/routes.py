@@ -14,7 +14,7 @@ from pydantic import Field
 from slotwise.server.api.dialects import ops
 from slotwise.server.api.dialects.native.props import BUILD
 from slotwise.server.api.http.dialect import DATA_EVENTS, data_frame
-from slotwise.server.api.http.routing import Body, json_reply, new_router
+from slotwise.server.api.http.routing import Body, json_reply, new_router, when_ready
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.router.downloads import Downloads
 from slotwise.server.router.entry import Entry, Status
@@ -35,11 +35,7 @@ _SUCCESS = {"success": True}
 
 async def fleet_of(request: Request) -> Fleet:
     fleet: Fleet | None = request.app.state.fleet
-    if request.app.state.stopping:
-        raise RequestError("The server is shutting down", 503, "unavailable_error")
-    if fleet is None:
-        raise RequestError("Loading model", 503, "unavailable_error")
-    return fleet
+    return when_ready(request, fleet)
 
 
 async def _downloads(request: Request) -> Downloads:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import orjson
 from fastapi import APIRouter, Depends, Request, Response
@@ -18,6 +18,7 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.generations import Generations
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _MOST_BYTES_ON_LOOP = 256 << 10
 
@@ -87,13 +88,18 @@ def new_router(tag: str) -> APIRouter:
     return APIRouter(tags=[tag], route_class=_StrictJsonRoute, responses={"4XX": refusal})
 
 
-async def _loaded_runtime(request: Request) -> Runtime:
-    runtime: Runtime | None = request.app.state.runtime
+def when_ready(request: Request, served: T | None) -> T:
+    """What the app serves, or a 503 while it starts or stops."""
     if request.app.state.stopping:
         raise RequestError("The server is shutting down", 503, "unavailable_error")
-    if runtime is None:
+    if served is None:
         raise RequestError("Loading model", 503, "unavailable_error")
-    return runtime
+    return served
+
+
+async def _loaded_runtime(request: Request) -> Runtime:
+    runtime: Runtime | None = request.app.state.runtime
+    return when_ready(request, runtime)
 
 
 Loaded = Annotated[Runtime, Depends(_loaded_runtime)]
