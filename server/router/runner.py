@@ -12,6 +12,7 @@ from operator import attrgetter
 
 from starlette.datastructures import State
 
+from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.routing import Json
 from slotwise.server.errors import RequestError
 from slotwise.server.flags.table import Settings
@@ -76,8 +77,8 @@ class Runner:
                 failure = entry.failure
                 log.error("%s", failure)
                 entry.refuse_waiting(RequestError(failure, 500, "server_error"))
-        except RequestError as error:
-            entry.refuse_waiting(error)
+        except Exception as error:
+            entry.refuse_waiting(describe(error))
         status = entry.stopping_to or Status.UNLOADED
         entry.child, entry.stopping_to, entry.short_of = None, None, ""
         entry.needs = Needs() if failure else replace(entry.needs, taken=None)
@@ -85,7 +86,7 @@ class Runner:
         self._children.start_spare()
         assert entry.gone
         entry.gone.set_result(failure)
-        self._set_status(entry, status, {"exit_code": code} if status is Status.UNLOADED else {})
+        self._set_status(entry, status, {"exit_code": code if failure else 0} if status is Status.UNLOADED else {})
 
     def _settings_of(self, entry: Entry, child: Child) -> Settings:
         router, settings = self._state.settings, entry.spec.settings

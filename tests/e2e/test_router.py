@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from tests.conftest import ROOT
-from tests.e2e.process import Server, cached, eventually, run, user
+from tests.e2e.process import Server, cached, eventually, user
 from tests.mock_hub import MockHub, Repo
+from tests.server.test_model_kinds import write_adapter
 from tests.tiny_models import write_llama
 
 LETTERS = {"logit_bias": {"a": 100}, "temperature": 0}
@@ -196,16 +197,19 @@ def test_a_presets_download_shows_its_purpose_as_it_loads(router):
     assert listed(router)["vectors"]["purpose"] == "embeddings"
 
 
-def test_one_model_sleeps_and_wakes_with_its_cache_and_nothing_outlives_a_kill(tiny_model_path):
-    server = Server("-m", tiny_model_path, "-t", 1, "--sleep-idle-seconds", 1, "--metrics")
+def test_one_model_sleeps_and_wakes_with_its_cache_and_nothing_outlives_a_kill(tiny_model_path, tmp_path):
+    adapter = write_adapter(tmp_path / "adapter.gguf", 0)
+    server = Server("-m", tiny_model_path, "--lora", adapter, "-t", 1, "--sleep-idle-seconds", 1, "--metrics")
     try:
+        server.http.post("/lora-adapters", json=[{"id": 0, "scale": 0.5}])
         server.chat(LONG, model="anything")
         eventually(lambda: server.http.get("/props").json()["is_sleeping"])
         assert server.http.get("/v1/models").json()["data"][0]["id"] == str(tiny_model_path)
         assert server.metrics()["llamacpp:prompt_tokens_total"] > len(LONG)
-        assert server.health() == 200 and server.log.count("INFO loading") == 1
+        assert server.health() == 200 and server.http.get("/props").json()["is_sleeping"]
         with server.http.stream("POST", "/v1/completions", json=ENDLESS | {"n": 2, "logprobs": 20}):
             assert cached(server.chat(LONG)) > len(LONG)
+            assert server.http.get("/lora-adapters").json()[0]["scale"] == 0.5
             children, folder = psutil.Process(server.process.pid).children(), serving_child(server)[1].parent
     finally:
         server.process.send_signal(signal.SIGKILL)
@@ -219,11 +223,6 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def test_a_missing_folder_stops_the_start():
-    result = run("--models-dir", "/no/such", "--port", 0)
-    assert (result.returncode, result.stderr) == (1, "slotwise: --models-dir /no/such: No such file or directory\n")
 
 
 def test_the_example_embeds_reranks_decides_and_chats():

@@ -141,6 +141,12 @@ def test_only_flags_for_several_models_start_a_router():
         parsed("--sleep-idle-seconds 0")
 
 
+def test_a_missing_folder_is_refused(folder):
+    folder.rmdir()
+    with pytest.raises(StartupError, match="--models-dir models: No such file or directory"):
+        catalogue(folder)
+
+
 def test_other_modes_refuse_several_models(capsys):
     assert main(["run", "--models-dir", "models"]) == 1
     assert "only the server takes several models" in capsys.readouterr().err
