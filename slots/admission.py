@@ -8,7 +8,7 @@ from slotwise.slots.draft.drafter import Drafter
 from slotwise.slots.errors import PromptTooLong, Unservable
 from slotwise.slots.job import Job
 from slotwise.slots.planner import Planner
-from slotwise.slots.request import Request
+from slotwise.slots.request import Embed, Request
 from slotwise.slots.slot import KvSequence, Slot
 from slotwise.slots.stats import Stats
 from slotwise.slots.status import Status
@@ -30,6 +30,8 @@ def check(request: Request, limits: Limits) -> None:
             raise PromptTooLong(length - request.unsplit_from, longest)
         if any(start >= request.unsplit_from for start in request.prompt.media):
             raise Unservable("this model reads its prompt in one pass, which cannot hold an image")
+    if request.prompt.media and isinstance(request.goal, Embed) and request.goal.averaged:
+        raise Unservable("a prompt for mean pooling cannot hold an image")
     if request.prompt.tokens[-1] == MEDIA and (request.generates or request.queries):
         raise Unservable("the prompt cannot end with an image")
     if request.slot is not None and not 0 <= request.slot < limits.slots:

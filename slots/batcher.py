@@ -178,7 +178,7 @@ class Batcher:
         span.queries = [replace(query, index=query.index - start) for query in queries]
         span.encoded = job.encoded
         if end < len(job.tokens):
-            span.embed = embed and Embed()  # pooled and leading rows are read at the end only
+            span.embed = embed and (embed if embed.averaged else Embed())  # the rest is read at the end only
         elif job.goal and job.goal.max_tokens != 0:
             span.sampler = job.goal.sampler
         elif request.marks:

@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
+import numpy as np
+
 from slotwise.slots.request import (
+    Embed,
     Finished,
     FinishReason,
     Generate,
@@ -73,6 +76,7 @@ class Job:
         self._window = window
         self._query_results: list[LogprobResult] = []  # until they are sent
         self._answered = 0
+        self._averages = isinstance(request.goal, Embed) and request.goal.averaged
         self._text = ReplyText(self.goal.stop if self.goal else ())
         self._indentation = Indentation(self.goal.min_indent if self.goal else 0)
 
@@ -100,7 +104,7 @@ class Job:
     @property
     def reusable(self) -> int:
         """How much may come from the cache: a cell whose logits are wanted has to be computed."""
-        if self.suspect or (not self.request.reuse_cache and self.started_at is None):
+        if self.suspect or self._averages or (not self.request.reuse_cache and self.started_at is None):
             return 0
         unread = self.next_queries(1)
         limit = unread[0].index if unread else len(self.tokens) - 1
@@ -130,7 +134,10 @@ class Job:
             self._stats.observe("queue", self.usage.queue_seconds)
 
     def record(self, span: Span, result: SpanResult, computed: int) -> None:
-        self._query_results += result.query_results
+        if self._averages and result.query_results:
+            self._add_to_mean(result.query_results[0], len(span.content) / computed)
+        else:
+            self._query_results += result.query_results
         self._answered += len(result.query_results)
         self.encoded = None
         if not self.prefilled:
@@ -144,6 +151,11 @@ class Job:
         if self.request.reports_progress and not self.prefilled and self.started_at is not None:
             usage = replace(self.usage, prompt_seconds=time.perf_counter() - self.started_at)
             self.submission.push(Progress(self._index, usage, computed))
+
+    def _add_to_mean(self, piece: LogprobResult, share: float) -> None:
+        """`share` is the piece's part of the prompt so far. It is 1 when the prompt starts, or starts again."""
+        earlier = self._query_results[0].values if share < 1 else 0
+        self._query_results = [LogprobResult(np.multiply(earlier, 1 - share) + np.multiply(piece.values, share))]
 
     def advance(self, samples: list[SampledToken]) -> None:
         """Every token so far has been computed, and `samples` follow them."""

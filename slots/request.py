@@ -78,6 +78,7 @@ class Embed:
 
     pooled: bool = False  # one vector for the whole prompt
     leading_rows: int = 0  # also return the first so many output rows, where a decision head puts its scores
+    averaged: bool = False  # the pooled vector is a mean, so the prompt may go in pieces whose means are combined
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 MOST_INPUTS = 16_384
 _MOST_NUMBERS = 1 << 26  # in one reply
-_QUEUED_AT_ONCE = 256  # the queue is first come, first served, so a large request must leave gaps in it
+_QUEUED_AT_ONCE = 256  # each is a request to the scheduler, with a copy of its prompt
 _INT16_RANGE = 32760
 _ALWAYS_READ = 1 << 16  # characters of a text to be cut: some tokenisers drop any amount of white space
 
@@ -146,20 +146,21 @@ def _matrices(results: Sequence[Prefilled]) -> list[Floats]:
 
 
 def _needs_one_pass(runtime: Runtime) -> bool:
-    """A causal model that is read at its last token, or at each, may take a prompt in pieces and from the cache."""
-    return not runtime.limits.caches or runtime.backend.pooling in ("mean", "cls")
+    """A causal model may take a prompt in pieces, unless the engine reads the first token of each."""
+    return not runtime.limits.caches or runtime.backend.pooling == "cls"
 
 
 def _requests(runtime: Runtime, prompts: Sequence[TokenCache], owner: str) -> list[Request]:
     pooled, one_pass = runtime.backend.pooling != "none", _needs_one_pass(runtime)
+    averaged = runtime.backend.pooling == "mean" and not one_pass
     return [
         Request(
             prompt,
-            Embed(pooled),
+            Embed(pooled, averaged=averaged),
             () if pooled else [LogprobQuery(index, ()) for index, token in enumerate(prompt.tokens) if token != MEDIA],
             scope=(owner, "vectors"),
             unsplit_from=0 if one_pass else None,
-            keep=None if pooled and not one_pass else 0,
+            keep=None if pooled and not (one_pass or averaged) else 0,
         )
         for prompt in prompts
     ]

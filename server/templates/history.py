@@ -122,9 +122,9 @@ def _message_as_json(message: Message, capabilities: Capabilities, tokenizer: Pr
 
 def _call_as_json(call: ToolCall, capabilities: Capabilities) -> dict[str, Any]:
     try:
-        arguments = json.loads(call.arguments or "{}")
-        # An escape can spell a lone surrogate, and those are reserved for marks.
-        json.dumps(arguments, ensure_ascii=False).encode()
+        # An escape can spell half a character, which becomes U+FFFD here as it does in a body.
+        text = json.dumps(json.loads(call.arguments or "{}"), ensure_ascii=False)
+        arguments = json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     except (ValueError, RecursionError):
         arguments = None
     if not isinstance(arguments, dict):  # a call that was cut short must not block the whole conversation

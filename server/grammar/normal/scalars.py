@@ -80,7 +80,19 @@ def number(shape: Shape, strict: bool) -> list[Draft]:
                 )
             if not (strict and far):
                 draft.loosened.add(keyword)
+    if draft.schema["type"] == "number":
+        _step_inside_whole_bound(draft.schema, shape.low[0], shape.high[0])
     return [draft]
+
+
+def _step_inside_whole_bound(schema: dict[str, Any], low: float, high: float) -> None:
+    """In a range within (n, n + 1), llguidance allows n itself. The next double inwards leaves out nothing else."""
+    if not _SMALLEST_BOUND < high - low < 1:
+        return
+    if low >= 0 and low % 1 == 0 and schema.pop("exclusiveMinimum", None) is not None:
+        schema["minimum"] = math.nextafter(low, high) if low else _SMALLEST_BOUND
+    if high <= 0 and high % 1 == 0 and schema.pop("exclusiveMaximum", None) is not None:
+        schema["maximum"] = math.nextafter(high, low) if high else -_SMALLEST_BOUND
 
 
 def _few_multiples(shape: Shape, step: Fraction) -> list[float]:

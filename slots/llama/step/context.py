@@ -3,8 +3,6 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import psutil
-
 from slotwise.slots.llama.binding import shim
 from slotwise.slots.llama.binding.memory import shared_caches
 from slotwise.slots.llama.binding.native import EngineError, exiting_on_abort, has_gpu, lib, take_error
@@ -28,7 +26,7 @@ _POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 _ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
 MAX_SEQUENCES = 256
 _LONGEST_PASS = 8192  # unless -ub asks for more
-_MOST_LOGIT_BYTES_ON_GPU = 2 << 30
+_MOST_LOGITS = 1 << 29
 _MOST_CELLS = 1 << 26  # the engine fills in a record for each, even in a dry run, before it can fail
 _UNCACHED_STEP = 256  # a longer prompt still runs whole, alone
 CELL_PADDING = 256
@@ -117,8 +115,7 @@ def _longest_pass(model: Model, options: ContextOptions) -> int:
     """A context that writes too sets room aside for a row of logits for each token of a pass."""
     if not options.switches:
         return _LONGEST_PASS
-    room = _MOST_LOGIT_BYTES_ON_GPU if has_gpu() else psutil.virtual_memory().total // 2  # RAM is only reserved
-    return min(_LONGEST_PASS, room // (4 * model.vocabulary.size)) if options.pooling in ("mean", "cls") else 0
+    return min(_LONGEST_PASS, _MOST_LOGITS // model.vocabulary.size) if options.pooling == "cls" else 0
 
 
 def create_context(model: Model, options: ContextOptions, head_of: Any = None) -> tuple[Any, Limits]:

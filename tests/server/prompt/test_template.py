@@ -46,6 +46,7 @@ def test_any_earlier_call_can_be_rendered(shipped, name, arguments):
     result = Message("tool", "RESULT", tool_call_id="toolu_0123456789")
     prompt = shipped(name).render(replace(ASKED, messages=[QUESTION, call, result]))
     assert "RESULT" in prompt and IMAGE_MARK not in prompt
+    assert ("\ufffd" in prompt) == ("udc01" in arguments)
 
 
 @pytest.mark.parametrize("source", [CHATML, TYPED])

@@ -37,6 +37,8 @@ CASES = [
     ({"type": ["string", "array", "integer"], "minLength": 9, "maxLength": 65535}, ["<a>\n</b> c", [1], 1], ["a"], ""),
     ({"type": "number", "minimum": 0.3, "maximum": 0.35, "multipleOf": 0.1}, [0.3], [0.35, 0.4], ""),
     ({"type": "number", "minimum": 5e-324}, [0.1], [0], "minimum"),
+    ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.5}, [0.001, 0.5], [0], ""),
+    ({"type": "number", "minimum": -2.5, "exclusiveMaximum": -2}, [-2.1], [-2], ""),
     (TEXT | {"format": "date"}, ["2024-02-29"], ["2023-02-29"], ""),
     (TEXT | {"not": {"enum": ["a", "ab"]}, "uniqueItems": True}, ["abc", "b"], ["a", "ab"], ""),
     (INT | {"nullable": True, "minimum": 1, "exclusiveMinimum": True}, [None, 2], [1], ""),
