@@ -86,7 +86,12 @@ def _large_values(schema: Json, resolved: Callable[[Json], Json]) -> Iterator[tu
     if kind in ("integer", "number"):
         yield "large number", int, 4, int(schema.get("maximum", 2**31 - 1))
     if kind in ("object", "any"):
-        yield "many keys", lambda size: {str(key): 1 for key in range(size)}, 10, schema.get("maxProperties", _MOST_KEYS)
+        yield (
+            "many keys",
+            lambda size: {str(key): 1 for key in range(size)},
+            10,
+            schema.get("maxProperties", _MOST_KEYS),
+        )
     if kind == "array":
         items = schema.get("items", {})
         for item in map(resolved, items.get("anyOf", [items])):

@@ -109,7 +109,8 @@ class Runtime:
                 await self._pin_system_prompt()
             yield loop
         finally:
-            saving = asyncio.create_task(self.scheduler.drain())
+            reason = "the model was unloaded" if self.settings.behind_router else "the server is shutting down"
+            saving = asyncio.create_task(self.scheduler.drain(reason))
             await asyncio.wait([loop, saving], return_when=asyncio.FIRST_COMPLETED)
             saving.cancel()
             loop.cancel()

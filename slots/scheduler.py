@@ -150,9 +150,9 @@ class Scheduler:
         """Forget every cached sequence that these tokens begin with, in the pool, in RAM and on disk."""
         self._pool.erase(tokens, scope)
 
-    async def drain(self) -> None:
+    async def drain(self, reason: str = "the server is shutting down") -> None:
         """Fail whatever is still running, and write the cache to disk. The loop must be running."""
-        self._stop("the server is shutting down")
+        self._stop(reason)
         while self._slots:  # noqa: ASYNC110 (they go within a step)
             await asyncio.sleep(0.01)
         await self._transfers.save_all()

@@ -9,6 +9,7 @@ from pathlib import Path
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
+from slotwise.server.flags.text_files import read_text_file
 from slotwise.server.models import hub
 from slotwise.server.models.child import run_in_child
 from slotwise.server.models.choice import HubRequest
@@ -24,12 +25,13 @@ from slotwise.server.router.presets import (
     options_of,
     read_presets,
 )
-from slotwise.server.router.preview import Preview, preview
+from slotwise.server.router.preview import Preview, file_stamp, preview
 from slotwise.server.router.sources import Found
 
 log = logging.getLogger("slotwise")
 
 _STOP_SECONDS = 10
+_TEXT_FILES = ("chat_template_file", "system_prompt_file", "grammar_file", "json_schema_file")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,12 @@ class ModelSpec:
     def aliases(self) -> tuple[str, ...]:
         return tuple(alias for alias in self.settings.aliases if alias != self.name)
 
+    @property
+    def problem(self) -> str:
+        """Why it could not load, if that is known without trying."""
+        path, seen = self.found.path if self.found else None, self.preview
+        return seen.problem if seen.problem and path and not path.is_dir() and file_stamp(path) == seen.stamp else ""
+
 
 def scan(settings: Settings) -> list[ModelSpec]:
     """Read the catalogue in a short-lived process, as walking vocabularies would pause the streams. This blocks."""
@@ -64,6 +72,9 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
         return [_with_files(ModelSpec(name, settings, load_on_startup=True), _files_of(settings))]
     if settings.aliases:
         raise StartupError("--alias names one model: with several, put `alias` in a section of --models-preset")
+    for name in _TEXT_FILES:  # or every model would fail as it loads
+        if path := getattr(settings, name):
+            read_text_file(path, FLAGS[name].spellings[-1])
     sections, warnings = read_presets(settings.models_preset) if settings.models_preset else ({}, [])
     for warning in warnings:
         log.warning("%s", warning)
@@ -85,6 +96,9 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
             hidden.add(spec.found.path)
     specs = [spec for spec in specs if not (spec.source == "cache" and spec.found and spec.found.path in hidden)]
     _refuse_clashes(specs)
+    for spec in specs:
+        if spec.problem:
+            log.warning("model %r cannot load: %s", spec.name, spec.problem)
     return specs
 
 
@@ -94,7 +108,8 @@ def _combine(name: str, source: str, found: Found | None, options: Options, trai
     elif found:
         options = _naming(found) | options
     else:
-        raise StartupError("there is no such file or download: give its section a `model` or an `hf-repo`")
+        loose = "; keys for every model go under [*], not above the first section" * (name == "default")
+        raise StartupError(f"there is no such file or download: give its section a `model` or an `hf-repo`{loose}")
     settings = _settings_of(options)
     spec = ModelSpec(
         name,

@@ -70,6 +70,8 @@ class Fleet:
         if (entry.stopping_to or entry.status) is Status.UNLOADED and not entry.waiting:
             if not autoload:
                 raise RequestError("model is not loaded")
+            if problem := entry.spec.problem:  # before a good model is evicted for it
+                raise RequestError(f"model {entry.name!r} cannot load: {problem}", 500, "server_error")
             entry.check_back_off()
         entry.tickets.add(ticket := asyncio.get_running_loop().create_future())
         try:

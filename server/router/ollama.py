@@ -152,7 +152,7 @@ async def pull(body: OllamaPullBody, fleet: AppFleet, downloads: AppDownloads) -
             with contextlib.suppress(StartupError):  # a preset file that has gone bad is for a reload to report
                 await fleet.rescan()
         return pulled(body.stream)
-    if "/" not in body.wanted and downloads.allows("download"):
+    if "/" not in body.wanted:
         message = (
             f"model {body.wanted[:200]!r} not found: Ollama's library is not used, so write hf.co/OWNER/REPO[:QUANT]"
         )

@@ -7,6 +7,7 @@ from typing import Literal
 
 from slotwise.server.decisions.table import TYPES
 from slotwise.server.errors import StartupError
+from slotwise.server.models.gguf_file import shard_paths
 from slotwise.server.models.gguf_metadata import read_metadata
 from slotwise.server.models.importer.checkpoint import CONFIG, has_projector, read_json
 
@@ -23,16 +24,25 @@ class Preview:
     context_length: int = 0
     is_encoder: bool = False  # it could not write text, whatever the flags
     sees: bool = False  # with no projector named
+    problem: str = ""  # why it cannot load, for as long as its file has this stamp
+    stamp: int = 0
 
 
 def preview(path: Path | None) -> Preview:
-    """A file that cannot be read gets the defaults: loading it will say what is wrong."""
+    stamp = file_stamp(path)
+    try:
+        return Preview() if path is None else _of_checkpoint(path) if path.is_dir() else _of_gguf(path)
+    except OSError as error:
+        return Preview(problem=f"cannot read {str(path)!r}: {error.strerror}", stamp=stamp)
+    except StartupError as error:
+        return Preview(problem=str(error), stamp=stamp)
+
+
+def file_stamp(path: Path | None) -> int:
+    """Changes when the file does, or any of its shards."""
     with contextlib.suppress(OSError, StartupError):
-        if path and path.is_dir():
-            return _of_checkpoint(path)
-        if path and path.is_file():
-            return _of_gguf(path)
-    return Preview()
+        return sum(shard.stat().st_ctime_ns for shard in shard_paths(path)) if path else 0
+    return 0
 
 
 def _of_gguf(path: Path) -> Preview:

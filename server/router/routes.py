@@ -111,7 +111,7 @@ async def load_model(body: ModelBody, fleet: AppFleet) -> Response:
     if entry.status is not Status.UNLOADED or entry.tickets:
         raise RequestError("model is already running")
     if not fleet.has_room_for(entry):
-        raise RequestError("model limit reached, try again later: none is idle", 500, "server_error")
+        raise RequestError("model limit reached: every loaded model is busy or pinned", 500, "server_error")
     loading = fleet.load(entry)
     while entry.status is Status.UNLOADED and not loading.done():  # another model may have to leave first
         await asyncio.wait([loading], timeout=0.02)

@@ -59,6 +59,10 @@ def refuse_unless_embedding(runtime: Runtime, pooled: bool = False) -> None:
     """`pooled` is for a reply that has room for only one vector an input."""
     if not runtime.purpose.embeds:
         message = "This server does not support embeddings. Start it with `--embeddings`"
+        if runtime.settings.behind_router:
+            message = (
+                f"model {runtime.name!r} does not give embeddings: name another, or set `embeddings` in its preset"
+            )
         raise RequestError(message, 501, "not_supported_error")
     if runtime.backend.pooling == "rank":
         message = "This server gives scores, not embeddings: use /v1/rerank, or start it with another --pooling"

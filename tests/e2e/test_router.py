@@ -161,8 +161,9 @@ def test_a_crash_or_a_bad_file_costs_only_that_model(router):
         last = reply.read().decode().split("\n\n")[-2]
     assert last.startswith("event: error") and "model 'a' crashed: its process was killed" in last
     assert listed(router)["a"]["status"].items() >= {"value": "unloaded", "failed": True, "exit_code": -9}.items()
-    assert "bad.gguf is not a GGUF file" in router.refusal("/completion", 500, model="bad")["message"]
     assert router.chat(LONG, model="a")["model"] == "a"
+    assert "bad.gguf is not a GGUF file" in router.refusal("/completion", 500, model="bad")["message"]
+    assert listed(router)["a"]["status"]["value"] == "loaded" and "model 'bad' cannot load" in router.log
 
 
 def test_a_reload_unloads_only_what_changed_and_keeps_all_if_the_presets_are_bad(router):

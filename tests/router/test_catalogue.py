@@ -150,3 +150,13 @@ def test_a_missing_folder_is_refused(folder):
 def test_other_modes_refuse_several_models(capsys):
     assert main(["run", "--models-dir", "models"]) == 1
     assert "only the server takes several models" in capsys.readouterr().err
+
+
+def test_a_bad_file_is_known_until_it_changes_and_a_missing_shared_file_stops_the_start(folder):
+    touch(folder, "a.gguf")
+    spec = catalogue(folder)["a"]
+    assert "is empty" in spec.problem
+    write_llama(folder / "a.gguf")
+    assert spec.problem == ""
+    with pytest.raises(StartupError, match="--chat-template-file"):
+        catalogue(folder, "--chat-template-file", "nope")
