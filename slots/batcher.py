@@ -17,6 +17,7 @@ from slotwise.slots.submission import Submission
 
 DEFAULT_PAUSE = 0.1  # seconds that a step with prompt in it may keep the replies waiting
 _LEAST_CHUNK = 32  # prompt tokens in a step, unless --stream-pause is set: a smaller chunk takes nearly as long
+_LONGEST_STEP = 0.3  # seconds with no one streaming, where shorter steps cost nothing
 STRIDE = 0.1  # seconds of decoding between two returns to the loop
 _MOST_REPEATS = 11
 ADAPTER_TURN = 8  # steps that one set of adapters may run while another waits: a switch rebuilds the graph
@@ -55,6 +56,7 @@ class Batcher:
         self._pool = pool
         self._pause = policy.stream_pause
         self._curve = curve
+        self._least_rows = 0 if policy.deterministic else self.limits.efficient_rows  # timing would change the steps
 
     def fill(self, running: list[Slot]) -> Batch:
         """The next step's spans, with their KV cells reserved."""
@@ -91,12 +93,14 @@ class Batcher:
             if chosen and isinstance(slot.job.request.goal, Embed) != (chosen[0][1].embed is not None):
                 fits = False  # a step gives either vectors or logits
             span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
-            slot.passed_over = 0 if span else slot.passed_over + 1
             if span:
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
                 outputs -= 0 if span.embed else len(span.queries)
                 answers |= span.sampler is not None
                 chosen.append((slot, span))
+        served = {slot.job.submission for slot, _ in chosen}
+        for slot in running:  # counted by request, or one of many parts would always have some that waited longest
+            slot.passed_over = 0 if slot.job.submission in served else slot.passed_over + 1
         return chosen, budget, outputs
 
     def _add_drafts(self, chosen: Batch, shape: Shape, spare_rows: int) -> None:
@@ -116,16 +120,22 @@ class Batcher:
         return not _is_decoding(slot) and weight > 0, weight, -slot.passed_over
 
     def _budget(self, running: list[Slot]) -> int:
-        """Rows in this step. With no one streaming, prompts run at full size."""
+        """Rows in this step. A step cannot be interrupted, so its length is what replies and newcomers must wait."""
         prompts = [slot for slot in running if not _is_decoding(slot)]
         decoding = sum(slot.pending for slot in running if _is_decoding(slot))
-        if not prompts or not decoding:
-            return self.limits.batch
+        if prompts and decoding:
+            fitting = self._rows_within(self._pause or DEFAULT_PAUSE, prompts, len(running))
+            return min(self.limits.batch, max(fitting, decoding + (1 if self._pause else _LEAST_CHUNK)))
+        if self._least_rows and sum(slot.pending for slot in prompts) > self._least_rows:
+            fitting = self._rows_within(_LONGEST_STEP, prompts, len(running))
+            return min(self.limits.batch, max(fitting - fitting % self._least_rows, self._least_rows))
+        return self.limits.batch
+
+    def _rows_within(self, seconds: float, prompts: list[Slot], outputs: int) -> int:
         rows = np.arange(1, self.limits.batch + 1)
         context = max(len(slot.sequence.cache) for slot in prompts)
-        seconds = self._curve.predict(rows, rows * (context + rows / 2), np.full(len(rows), len(running)))
-        fitting = int(rows[seconds <= (self._pause or DEFAULT_PAUSE)].max(initial=0))
-        return min(self.limits.batch, max(fitting, decoding + (1 if self._pause else _LEAST_CHUNK)))
+        predicted = self._curve.predict(rows, rows * (context + rows / 2), np.full(len(rows), outputs))
+        return int(rows[predicted <= seconds].max(initial=0))
 
     def _add_openings(self, chosen: Batch, spare_rows: int) -> None:
         """Text that a reply must start with needs no step of its own."""

@@ -42,7 +42,7 @@ class Slot:
     fetching: object = None  # while FETCHING: the stored prefix, until it has reached the pool
     looked_in_store: bool = False  # RAM and disk are searched once for each start
     fetched: tuple[str, int] | None = None  # for the hit counts: "ram" or "disk", and the tokens that the pool had
-    passed_over: int = 0  # steps in a row that had no room for it
+    passed_over: int = 0  # steps in a row that had no room for any part of its request
 
     @property
     def running(self) -> bool:

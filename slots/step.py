@@ -188,6 +188,7 @@ class Limits:
     seats: int = 0  # if not 0, the engine has room for the states of only so many sequences
     spans: int = 256  # sequences in one step
     logit_rows: int = 0  # all the rows of a step that may give logits, if the engine has room for only so many
+    efficient_rows: int = 0  # if not 0, a prompt is as quick in steps of so many rows as in larger ones
 
     @property
     def drafts(self) -> bool:

@@ -1,6 +1,9 @@
-"""Keeps the engine thread's team of OpenMP workers the only lasting one."""
+"""Keeps the engine thread's team of OpenMP workers the only lasting one, so that it spins at barriers."""
 
-from collections.abc import Callable
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -15,3 +18,19 @@ def on_passing_thread(compute: Callable[[], T]) -> T:
     """
     with ThreadPoolExecutor(1, "passing") as thread:
         return thread.submit(compute).result()
+
+
+@contextlib.contextmanager
+def sleeping_at_barriers() -> Iterator[None]:
+    """For while other work wants a core: two spinning workers that share one slow a step thirtyfold.
+
+    libgomp has no switch for this, but an idle second team has that effect.
+    """
+    thread = ThreadPoolExecutor(1, "idle team")
+    with contextlib.suppress(OSError):  # the engine was built without libgomp
+        gomp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+        thread.submit(gomp.GOMP_parallel, gomp.omp_get_thread_num, None, 2, 0)
+    try:
+        yield
+    finally:
+        thread.shutdown(wait=False)

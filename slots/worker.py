@@ -47,7 +47,8 @@ class Child:
             )
         self._connection = Connection(ours.detach())
         self.close = weakref.finalize(self, _end, self._process, self._connection)
-        self.strained = False  # a call was slow: it may have left memory behind, and the priority is low for good
+        # Its priority is low for good: it came from a thread that had given way, or a call of its own was slow.
+        self.strained = os.getpriority(os.PRIO_PROCESS, self._process.pid) > _usual_niceness()
         self._called = False
 
     @property
@@ -61,9 +62,10 @@ class Child:
             self._connection.send((function, arguments, seconds))
             while not self._connection.poll(_POLL_SECONDS):
                 stop_if_abandoned()
-                if time.monotonic() - started > _PROMPT_SECONDS * (1 if self._called else 4):
+                if time.monotonic() - started > _PROMPT_SECONDS * (1 if self._called else 2):
                     self.strained = True
-                    os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
+                    with contextlib.suppress(OSError):
+                        os.setpriority(os.PRIO_PROCESS, self._process.pid, _usual_niceness() + 10)
             result, error = self._connection.recv()
         except (EOFError, OSError):
             self.close()
@@ -77,6 +79,10 @@ class Child:
             raise error
         value: T = result
         return value
+
+
+def _usual_niceness() -> int:
+    return os.getpriority(os.PRIO_PROCESS, os.getpid())
 
 
 def _end(process: "subprocess.Popen[bytes]", connection: Connection) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from slotwise.server.errors import RequestError
+from slotwise.slots.abandonment import stop_if_abandoned
 
 _LEXEME = re.compile(
     r"""(?P<skip>\s+|\#[^\r\n]*) | (?P<head>[\w-]+)[ \t]*::= | (?P<name>[\w-]+)
@@ -36,6 +37,7 @@ class _Translation:
         self.has_tokens = False
         self._open: list[tuple[int, list[list[str]]]] = []  # a rule and the groups within it, as alternatives
         for match in _LEXEME.finditer(source):
+            stop_if_abandoned()
             self._position = match.start()
             if match.lastgroup not in (None, "skip"):
                 self._read(match.lastgroup, match[match.lastgroup])

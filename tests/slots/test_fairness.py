@@ -93,3 +93,12 @@ async def test_a_costly_sampler_sits_out_only_while_others_run(rig):
     replies = await asyncio.gather(server.finish(costly), server.finish(cheap))
     assert [len(tokens) for tokens, *_ in replies] == [40, 40]
     assert sum(len(plan.spans) == 2 for plan in server.backend.plans) == 1
+
+
+@pytest.mark.parametrize(("efficient_rows", "rows"), [(0, 64), (16, 16)])
+async def test_a_slow_prompt_goes_in_short_steps_where_that_costs_nothing(rig, efficient_rows, rows):
+    server = rig(batch=64, efficient_rows=efficient_rows)
+    server.backend.seconds_for = lambda rows: 0.1 * rows
+    await server.finish(fakes.generation([2], 2))
+    await server.finish(fakes.generation([1] * 120, 1))
+    assert max(len(span.content) for plan in server.backend.plans for span in plan.spans) == rows

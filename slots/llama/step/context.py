@@ -26,6 +26,7 @@ _POOLING = {"": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 _ROPE_SCALING = {"": -1, "none": 0, "linear": 1, "yarn": 2}
 MAX_SEQUENCES = 256
 _LONGEST_PASS = 8192  # unless -ub asks for more
+_EFFICIENT_ROWS = 128
 _MOST_LOGITS = 1 << 29
 _MOST_CELLS = 1 << 26  # the engine fills in a record for each, even in a dry run, before it can fail
 _UNCACHED_STEP = 256  # a longer prompt still runs whole, alone
@@ -192,6 +193,7 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
     step = options.batch if has_gpu() and caches and not whole else micro_batch
     if not caches and not has_gpu():  # attention then spans the whole step, so its cost per token grows with the step
         step = min(step, _UNCACHED_STEP)
+    has_experts = model.metadata.get(f"{model.architecture}.expert_count", "0") != "0"  # each gets only some rows
     return context, Limits(
         cells=cells,
         window=window,
@@ -208,6 +210,7 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
         seats=seats,
         spans=1 if model.architecture in _ONE_SEQUENCE_A_PASS else seats or MAX_SEQUENCES,
         logit_rows=params.n_outputs_max,
+        efficient_rows=0 if has_gpu() or has_experts else _EFFICIENT_ROWS,
     )
 
 
