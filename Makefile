@@ -10,11 +10,13 @@ LIBRARY := slots/kernels/library.abi3.so
 run: $(VENV)/.installed
 	$(BIN)/slotwise $(ARGS)
 
+# The tests start hundreds of servers, which would each compile the source where Python may not write bytecode.
 test: lint
 	$(BIN)/python scripts/browser.py
 	$(BIN)/python scripts/prometheus.py
 	$(BIN)/python scripts/emulators.py
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -m compileall -q server slots
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev build/mypy/slotwise
 	$(BIN)/ruff check

@@ -42,6 +42,7 @@ PLAIN: dict[str, Json] = {
     DECIDE: {"state": "Hello", "questions": {"q": YES_OR_NO}},
     "/v1/decisions": {"input": "Hello", "questions": [YES_OR_NO | {"type": "predicate", "name": "q"}]},
     "/v1/rerank": {"query": "Hello", "documents": ["Hello"]},
+    "/v2/rerank": {"query": "Hello", "documents": ["Hello"]},
     "/infill": {"input_prefix": "a", "input_suffix": "b"},
 }
 

@@ -114,6 +114,8 @@ def try_model(model: str, options: argparse.Namespace) -> list[Outcome]:
         for case in [*COMBINED, *every_field(openapi)]:
             if case.model != model or not any(word in case.name for word in options.only):
                 continue
+            if not outcomes:  # some buffers are touched only by the first request that needs them
+                asyncio.run(trial.run(case, case.usual))
             for size in sorted({min(10 * case.usual, case.limit), case.limit}):
                 outcomes.append(outcome := asyncio.run(trial.run(case, size)))
                 print(f"{'ok  ' if outcome.passed else 'FAIL'} {case.name}, {size:,}: {outcome}", flush=True)

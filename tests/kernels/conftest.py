@@ -1,4 +1,5 @@
 import pytest
+from filelock import FileLock
 
 from slotwise.slots.llama.binding.kernels import instruction_sets
 from tests.kernels.runners import INSTRUCTION_SETS, Driver, InEngine, build_drivers
@@ -8,7 +9,9 @@ RUNNERS = [*(f"{name} installed" for name in instruction_sets()), *(f"{name} san
 
 @pytest.fixture(scope="session")
 def driver_commands(request):
-    return build_drivers(request.config.cache.mkdir("kernel-drivers"), instruction_sets())
+    folder = request.config.cache.mkdir("kernel-drivers")
+    with FileLock(folder / "lock"):  # the tests run in two processes
+        return build_drivers(folder, instruction_sets())
 
 
 def _runner(request):
