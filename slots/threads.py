@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -27,8 +26,8 @@ def sleeping_at_barriers() -> Iterator[None]:
     libgomp has no switch for this, but an idle second team has that effect.
     """
     thread = ThreadPoolExecutor(1, "idle team")
-    with contextlib.suppress(OSError):  # the engine was built without libgomp
-        gomp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+    with contextlib.suppress(AttributeError):  # the engine was built without libgomp
+        gomp = ctypes.CDLL(None)  # not by name, since a portable wheel's copy has a name of its own
         thread.submit(gomp.GOMP_parallel, gomp.omp_get_thread_num, None, 2, 0)
     try:
         yield

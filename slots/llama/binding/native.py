@@ -88,8 +88,22 @@ def _on_log(level: int, text: bytes, _: object) -> None:
             _warnings.append(line)
 
 
+def _load_cpu_backend() -> None:
+    """A portable engine has a CPU library for each generation of processor, and must be told where they are.
+
+    The one in use is made global, with its OpenMP, so that our kernels and slots/threads.py find their functions.
+    """
+    cpu_backend = quick("ggml_backend_reg_by_name", ctypes.c_void_p, ctypes.c_char_p)
+    if not cpu_backend(b"CPU"):
+        quick("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(bytes(Path(lib._lib._name).parent))
+    found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the path of the library that holds an address
+    if ctypes.CDLL(None).dladdr(ctypes.c_void_p(cpu_backend(b"CPU")), found):
+        ctypes.CDLL(os.fsdecode(found[0]), ctypes.RTLD_GLOBAL)
+
+
 _log_callback = lib.llama_log_callback(_on_log)  # the engine keeps only a pointer to it
 lib.llama_log_set(_log_callback, None)
+_load_cpu_backend()
 lib.llama_backend_init()
 
 
