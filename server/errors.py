@@ -6,12 +6,18 @@ class StartupError(Exception):
 
 
 class RequestError(Exception):
-    """A request that cannot be served. `details` become extra fields of the error body."""
+    """A request that cannot be served. `details` become extra fields of the error body.
 
-    def __init__(self, message: str, status: int = 400, kind: str = "invalid_request_error", **details: object) -> None:
+    The log names the field at fault. Give it as `field`, unless the message starts with it.
+    """
+
+    def __init__(
+        self, message: str, status: int = 400, kind: str = "invalid_request_error", field: str = "", **details: object
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.kind = kind
+        self.field = field
         self.details = details
 
     def as_json(self) -> dict[str, object]:

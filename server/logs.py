@@ -2,12 +2,14 @@
 
 import json
 import logging
+import re
 import sys
 
 from slotwise.server.errors import StartupError
 
 _LEVELS = (logging.CRITICAL, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
 _ENGINE_WARNINGS = 4
+_ONE_WORD = re.compile(r"[\w.:/*@+-]+")
 
 
 class _JsonLines(logging.Formatter):
@@ -21,7 +23,12 @@ class _JsonLines(logging.Formatter):
 class _TextLines(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "fields", {})
-        return super().formatMessage(record) + "".join(f" {name}={value}" for name, value in fields.items())
+        return super().formatMessage(record) + "".join(f" {name}={_quoted(value)}" for name, value in fields.items())
+
+
+def _quoted(value: object) -> str:
+    """So that a name with spaces in it cannot pass for more fields."""
+    return str(value) if _ONE_WORD.fullmatch(str(value)) else json.dumps(str(value), ensure_ascii=False)
 
 
 def configure_logging(verbosity: int, path: str = "", as_json: bool = False) -> None:

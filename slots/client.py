@@ -5,7 +5,9 @@ import contextlib
 import hashlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from slotwise.slots.stopwatch import Stopwatch
 
 MAX_HELD_BYTES = 512 << 20  # by one API key's large requests together
 _SMALL_BYTES = 1 << 20
@@ -20,6 +22,7 @@ class Client:
     size: int = 0  # bytes of body and decoded images; also a guess at the work of preparing it
     admitted: bool = False  # the queue has taken a part of it, and so will take the rest
     budget: "MemoryBudget | None" = None
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     async def grow(self, size: int) -> None:
         """Count more bytes of input, and wait until there is room for them."""

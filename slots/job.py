@@ -129,6 +129,7 @@ class Job:
     def start(self, cached: int) -> None:
         if self.started_at is None:
             self.started_at = time.perf_counter()
+            self.submission.stopwatch.advance("queue", "prompt")
             self.usage.cached_tokens = cached
             self.usage.queue_seconds = self.started_at - self.submitted_at
             self._stats.observe("queue", self.usage.queue_seconds)
@@ -192,6 +193,7 @@ class Job:
             usage.prompt_seconds = now - self.submitted_at - usage.queue_seconds
             stats.prompt_seconds += usage.prompt_seconds
             if self.goal:
+                self.submission.stopwatch.advance("prompt", "generation")
                 stats.first_tokens += 1
                 stats.first_token_seconds += now - self.submitted_at
                 stats.observe("first_token", now - self.submitted_at)

@@ -112,6 +112,17 @@ class Request:
         return isinstance(self.goal, Generate)
 
 
+@dataclass(frozen=True, slots=True)
+class CacheMiss:
+    """Why more of a prompt did not come from the cache."""
+
+    reason: Literal["first_seen", "diverged", "evicted", "not_reusable", "disabled"]
+    at: int | None = None  # how many leading tokens an earlier request had too
+
+    def as_json(self) -> dict[str, object]:
+        return {"cache_miss": self.reason} | ({} if self.at is None else {"cache_miss_at": self.at})
+
+
 @dataclass(slots=True)
 class Usage:
     prompt_tokens: int
@@ -124,6 +135,7 @@ class Usage:
     queue_seconds: float = 0.0
     drafted_tokens: int = 0
     accepted_drafts: int = 0
+    cache_miss: CacheMiss | None = None
 
 
 @dataclass(frozen=True, slots=True)

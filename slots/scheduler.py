@@ -81,7 +81,7 @@ class Scheduler:
         if not client.admitted and self._is_full_for(client.owner):
             raise Overloaded(f"the queue is full, with {len(self._jobs)} requests running or waiting")
         client.admitted = True
-        submission = Submission(len(requests), self._on_change, client.owner)
+        submission = Submission(len(requests), self._on_change, client.owner, client.stopwatch)
         for index, request in enumerate(requests):
             job = Job(request, index, submission, self.limits.window, self.adapters, self.stats)
             self._jobs.setdefault(submission, []).append(job)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Self
 
 from slotwise.slots.request import Event, Finished, Usage
+from slotwise.slots.stopwatch import Stopwatch
 
 BACKLOG = 256  # unread steps at which a submission stops being computed
 
@@ -15,8 +16,13 @@ class Submission:
     Leaving its `with` block cancels whatever has not finished.
     """
 
-    def __init__(self, requests: int, notify: Callable[["Submission"], None], owner: str = "") -> None:
+    def __init__(
+        self, requests: int, notify: Callable[["Submission"], None], owner: str = "", stopwatch: Stopwatch | None = None
+    ) -> None:
         self.owner = owner
+        self.stopwatch = stopwatch or Stopwatch()
+        self.stopwatch.rename("reply", "prepare")  # the time since the request's last submission
+        self.stopwatch.enter("queue")
         self.rests_until = 0.0  # its sampling was costly, so until then it runs only if no one else does
         self.closed = False
         self.unfinished = requests
@@ -58,6 +64,7 @@ class Submission:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+        self.stopwatch.enter("reply")
         self._events = []  # a slot remembers its last job, and so this
 
     def __aiter__(self) -> Self:

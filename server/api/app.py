@@ -23,7 +23,6 @@ from slotwise.server.api.dialects.ollama.wire import Greeting
 from slotwise.server.api.dialects.responses.store import ResponseStore
 from slotwise.server.api.http.access import Keys
 from slotwise.server.api.http.context import context_of
-from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.metrics import Metrics
 from slotwise.server.api.http.middleware import RequestMiddleware
 from slotwise.server.flags.table import Settings
@@ -40,7 +39,8 @@ DIALECTS = [
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    return context_of(request.scope).dialect.error_reply(describe(error))
+    context = context_of(request.scope)
+    return context.dialect.error_reply(context.fail(error))
 
 
 def create_app(settings: Settings) -> FastAPI:

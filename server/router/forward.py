@@ -13,7 +13,7 @@ from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
 from slotwise.server.api.http.body import LARGE_BODY_BYTES, parse_json
-from slotwise.server.api.http.context import context_of
+from slotwise.server.api.http.context import HANDOVER, context_of
 from slotwise.server.api.http.dialect import NAMED_EVENTS, Dialect
 from slotwise.server.api.http.routing import Json, new_id
 from slotwise.server.api.http.streaming import EventStream
@@ -27,7 +27,7 @@ from slotwise.server.tasks.output_log import OutputLog
 # The rest are about the client's connection, or were the router's to act on.
 _WITHHELD = {
     *(b"host", b"connection", b"upgrade", b"expect", b"content-length", b"content-encoding", b"transfer-encoding"),
-    *(b"origin", b"sec-fetch-site", b"x-request-id", b"x-conversation-id"),
+    *(b"origin", b"sec-fetch-site", HANDOVER, b"x-conversation-id"),
 }
 _RETURNED = (b"content-type", b"content-length", b"retry-after")
 _EXIT_SECONDS = 2  # between a child's connections closing and the news of its exit
@@ -127,10 +127,11 @@ class Forward(Response):
         scope, context, entry = request.scope, context_of(request.scope), self._entry
         target = quote(scope["path"]).encode() + (scope["query_string"] and b"?" + scope["query_string"])
         headers = [(name, value) for name, value in scope["headers"] if name not in _WITHHELD]
-        headers.append((b"x-request-id", context.id.encode()))
         counts = request.method == "POST" and not scope["path"].endswith("/control")
+        context.stopwatch.enter("load")
         async with self._fleet.use(entry, self.may_load(request), counts) as child:
-            headers += self.admitted()
+            headers += [*self.admitted(), (HANDOVER, context.handover())]
+            context.stopwatch.enter("forward")
             gone, context.relayed = entry.gone, True
             try:
                 async with exchange(child, request.method, target, headers, self._body) as reply:

@@ -24,9 +24,14 @@ def _label(scope: Hashable) -> str:
     return hashlib.sha256(repr(scope).encode()).hexdigest()
 
 
+def negligible_ending(length: int) -> int:
+    """How many of a prefix's last tokens are quick to compute again."""
+    return min(SHORTEST, length // 10)
+
+
 def _worth_keeping(entry: Snapshot) -> int:
-    """All but a short ending, which is quick to compute again and does not justify a second copy of the rest."""
-    return entry.cache.ceil(len(entry.cache) - min(SHORTEST, len(entry.cache) // 10))
+    """All but a short ending, which does not justify a second copy of the rest."""
+    return entry.cache.ceil(len(entry.cache) - negligible_ending(len(entry.cache)))
 
 
 class Store:
@@ -55,6 +60,10 @@ class Store:
         # Of equal matches the shortest is the least to copy.
         entries = sorted(self._within(scope), key=lambda entry: entry.size) if self._entries else []
         return longest_prefix(entries, tokens, limit, self._rewinds)
+
+    def parting(self, tokens: TokenCache, scope: Hashable, limit: int) -> int:
+        """How far the tokens agree with some entry, whether or not the model can return there."""
+        return longest_prefix(self._within(scope), tokens, limit, rewinds=True)[1]
 
     def wants(self, tokens: TokenCache, scope: Hashable) -> bool:
         if not self.enabled or len(tokens) < SHORTEST:

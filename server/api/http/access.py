@@ -3,13 +3,17 @@
 import hashlib
 import hmac
 import ipaddress
-from collections.abc import Iterable
+import re
+from itertools import pairwise
 
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.flags.text_files import read_text_file
 
 Headers = dict[bytes, bytes]
+
+# Any text may be a key, so a label goes in a comment, where llama-server passes over it too.
+_LABEL = re.compile(r"#\s*label\s*:\s*(.+)", re.IGNORECASE)
 
 
 def is_loopback(host: str) -> bool:
@@ -26,8 +30,9 @@ def _digest(key: bytes) -> str:
 
 class Keys:
     def __init__(self, settings: Settings) -> None:
-        keys = [*settings.api_keys, *(_read_keys(settings.api_key_file) if settings.api_key_file else ())]
-        self.digests = [_digest(key.encode()) for key in keys]
+        in_file = _read_keys(settings.api_key_file) if settings.api_key_file else []
+        self.digests = [_digest(key.encode()) for key in (*settings.api_keys, *(key for key, _ in in_file))]
+        self.labels = {_digest(key.encode()): label for key, label in in_file if label}  # by owner
 
     def owner(self, headers: Headers) -> str:
         """The digest of the caller's key, which stands for it everywhere else. Nothing when there are no keys."""
@@ -42,9 +47,14 @@ class Keys:
         raise RequestError("Invalid API Key", 401, "authentication_error")
 
 
-def _read_keys(path: str) -> Iterable[str]:
-    text = read_text_file(path, "--api-key-file")
-    keys = [key for line in text.splitlines() if (key := line.strip()) and not key.startswith("#")]
+def _read_keys(path: str) -> list[tuple[str, str]]:
+    """Each key, with the label that stands right above it, if one does."""
+    lines = [line.strip() for line in read_text_file(path, "--api-key-file").splitlines() if line.strip()]
+    keys = [
+        (key, label[1] if (label := _LABEL.fullmatch(above)) else "")
+        for above, key in pairwise(["", *lines])
+        if not key.startswith("#")
+    ]
     if not keys:  # or the server would be open while its operator thinks it locked
         raise StartupError(f"--api-key-file {path}: it holds no key")
     return keys

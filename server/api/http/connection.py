@@ -1,6 +1,7 @@
 """uvicorn's HTTP connection, with bounds on what a client may send before anyone has checked its key."""
 
 import asyncio
+import logging
 from http import HTTPStatus
 
 import httptools
@@ -8,6 +9,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from slotwise.server.api.http.dialect import Dialect
 from slotwise.server.errors import RequestError
+
+log = logging.getLogger("slotwise")
 
 MAX_HEADER_BYTES = 64 << 10  # with the request line
 HEADER_SECONDS = 30
@@ -93,7 +96,9 @@ class _Connection(HttpToolsProtocol):
 
     def _refuse(self, message: str, status: int) -> None:
         if self._in_headers and not self._answering and not self.transport.is_closing():
-            body = Dialect().error_reply(RequestError(message, status)).body
+            error = RequestError(message, status)
+            log.info("%s", message, extra={"fields": {"status": status, "error": error.kind}})
+            body = Dialect().error_reply(error).body
             head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-length: {len(body)}\r\n"
             self.transport.write(f"{head}content-type: application/json\r\nconnection: close\r\n\r\n".encode() + body)
         self.transport.close()

@@ -56,5 +56,7 @@ def validation_message(problems: Sequence[Any]) -> str:
 def _path(problem: Any) -> list[str]:
     parts = [str(part) for part in problem["loc"]]
     return [
-        part for part in parts[parts[:1] in (["body"], ["query"]) :] if "[" not in part and part not in _TYPE_LABELS
+        part
+        for part in parts[parts[:1] in (["body"], ["query"], ["path"]) :]
+        if "[" not in part and part not in _TYPE_LABELS
     ]

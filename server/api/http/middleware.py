@@ -1,7 +1,6 @@
 """The life of one HTTP request: who may make it, its body, its errors, its end and its log line."""
 
 import asyncio
-import logging
 import time
 import traceback
 from collections.abc import Collection, Sequence
@@ -12,15 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slotwise.server.api.http.access import Keys, Origins
 from slotwise.server.api.http.body import ClientLeft, read_body
-from slotwise.server.api.http.context import KEY, RequestContext
+from slotwise.server.api.http.context import HANDOVER, KEY, RequestContext, context_of
 from slotwise.server.api.http.dialect import Dialect
-from slotwise.server.api.http.errors import describe
+from slotwise.server.api.http.request_log import log_request, route_of
 from slotwise.server.api.http.routing import new_id
 from slotwise.server.errors import RequestError
 from slotwise.slots.client import Client, MemoryBudget, serving
-from slotwise.slots.request import Usage
-
-log = logging.getLogger("slotwise")
 
 _PUBLIC = ("/health", "/v1/health")
 _CLIENT_LEFT = 499
@@ -79,14 +75,13 @@ class RequestMiddleware:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         scope, headers = dict(scope), dict(scope["headers"])
-        request_id, started = new_id("req_"), time.perf_counter()
-        if self._settings.behind_router:
-            request_id = headers.get(b"x-request-id", b"").decode() or request_id
+        scope[KEY] = context = RequestContext(Dialect(), id=new_id("req_"))
+        if self._settings.behind_router and HANDOVER in headers:
+            context.take_over(headers[HANDOVER])
         id_headers = [b"x-request-id", *([b"x-typesafe-request-id"] if b"x-typesafe-sdk" in headers else [])]
         reply = _Reply(
-            send, [(name, request_id.encode()) for name in id_headers] + self._origins.reply_headers(headers)
+            send, [(name, context.id.encode()) for name in id_headers] + self._origins.reply_headers(headers)
         )
-        scope[KEY] = context = RequestContext(Dialect(), id=request_id)
         scope.pop("route", None)  # of a program that this app is mounted in
         self._state.open_requests += 1
         try:
@@ -94,14 +89,15 @@ class RequestMiddleware:
         except ClientLeft:
             pass
         except Exception as exception:
-            error = describe(exception)
+            error = context.fail(exception)
             if reply.status is None:
                 await context.dialect.error_reply(error)(scope, receive, reply)
             _free_locals(exception)
         finally:
             self._state.open_requests -= 1
             if not context.relayed:
-                self._report(scope, request_id, reply, time.perf_counter() - started, context.usages)
+                self._report(scope, context, reply)
+            context.error = None  # its traceback refers to the context, and the cycle would keep the request in memory
         if reply.status is None:  # no one is listening, but middleware around this app may insist on a response
             await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
 
@@ -123,14 +119,16 @@ class RequestMiddleware:
         if is_page or path in _PUBLIC:  # anyone may ask, so no body is kept
             return await self._run_while_connected(scope, b"", receive, reply)
         context.owner = self._keys.owner(headers)
+        context.label = self._keys.labels.get(context.owner, context.label)
         # Bodies are JSON whatever they are labelled, since `curl -d` calls everything a form.
         if not headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
             scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
-        with serving(Client(context.owner, budget=self._budget)):
+        with serving(Client(context.owner, budget=self._budget, stopwatch=context.stopwatch)):
             body = await read_body(receive, headers, self._settings.timeout)
             await self._run_while_connected(scope, body, receive, reply)
 
     async def _run_while_connected(self, scope: Scope, body: bytes, receive: Receive, reply: _Reply) -> None:
+        context_of(scope).stopwatch.enter("prepare")
         unread: list[Message] = [{"type": "http.request", "body": body}]
         departure = asyncio.ensure_future(_departure(receive))
 
@@ -150,21 +148,8 @@ class RequestMiddleware:
         if handler.done():
             handler.result()
 
-    def _report(self, scope: Scope, request_id: str, reply: _Reply, seconds: float, work: Sequence[Usage]) -> None:
-        """Logs the route's pattern, not the path, and counts: nothing that a client typed."""
-        route = getattr(scope.get("route"), "path", "other")
+    def _report(self, scope: Scope, context: RequestContext, reply: _Reply) -> None:
         status = reply.status if reply.status and reply.complete else _CLIENT_LEFT
-        self._state.metrics.count_request(route, status, seconds)
-        fields: dict[str, object] = {"id": request_id, "status": status, "ms": round(1000 * seconds)}
-        if work:
-            fields |= {
-                "prompt": sum(usage.prompt_tokens for usage in work),
-                "cached": sum(usage.cached_tokens for usage in work),
-                "generated": sum(usage.generated_tokens for usage in work),
-                "queue_ms": round(1000 * work[0].queue_seconds),
-                "prompt_ms": round(1000 * max(usage.prompt_seconds for usage in work)),
-                "generation_ms": round(1000 * max(usage.generation_seconds for usage in work)),
-            }
-        # Health checks, scrapes and the page's polling would drown the rest.
-        routine = (scope["method"] != "POST" and status in (200, 304, 503)) or route.startswith("/ui/")
-        log.log(logging.DEBUG if routine else logging.INFO, "%s %s", scope["method"], route, extra={"fields": fields})
+        seconds = context.stopwatch.seconds()
+        self._state.metrics.count_request(route_of(scope), status, sum(seconds.values()))
+        log_request(scope, context, status, seconds)

@@ -10,9 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from slotwise.server.api.http.context import context_of
-from slotwise.server.api.http.dialect import Dialect
-from slotwise.server.api.http.errors import describe
+from slotwise.server.api.http.context import RequestContext, context_of
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.generations import Generations, Write
 from slotwise.server.tasks.output_log import OutputLog
@@ -23,8 +21,9 @@ MAX_CONVERSATION_ID = 256  # characters
 class _Body:
     """The status waits for the first bytes, so that an early failure is still an HTTP error."""
 
-    def __init__(self, send: Send, media_type: str) -> None:
-        self._send = send
+    def __init__(self, send: Send, context: RequestContext) -> None:
+        self._send, self._context = send, context
+        media_type = context.dialect.framing.media_type
         self._headers = {"content-type": media_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
         self.started = False
 
@@ -41,7 +40,7 @@ class _Body:
         except RequestError as error:
             if not self.started:
                 raise
-            await self.write(error_frame(error))
+            await self.write(error_frame(self._context.fail(error)))
 
 
 class EventStream(Response):
@@ -68,9 +67,9 @@ class EventStream(Response):
         context, state = context_of(scope), scope["app"].state
         generations: Generations = state.generations
         assert context.generation
-        body = _Body(send, context.dialect.framing.media_type)
+        body = _Body(send, context)
         interval = state.settings.sse_ping_interval if self._ping_interval is None else self._ping_interval
-        produce = partial(self._produce, context.dialect, interval)
+        produce = partial(self._produce, context, interval)
         if name := _conversation_id(scope):
             generations.run_detached(context.generation, name, produce)
             await body.copy(context.generation.output, 0, self._error_frame or context.dialect.error_frame)
@@ -78,7 +77,8 @@ class EventStream(Response):
             await generations.run(context.generation, produce, body.write)
         await body.write(b"", more=False)
 
-    async def _produce(self, dialect: Dialect, ping_interval: int, write: Write) -> None:
+    async def _produce(self, context: RequestContext, ping_interval: int, write: Write) -> None:
+        dialect = context.dialect
         pinging = asyncio.create_task(self._ping(write, dialect.framing.ping, ping_interval))
         try:
             async with aclosing(self._frames) as frames:
@@ -87,8 +87,8 @@ class EventStream(Response):
                         await self._write(write, frame)
         except Exception as error:
             if not self._started:
-                raise describe(error) from None
-            await write((self._error_frame or dialect.error_frame)(describe(error)))
+                raise context.fail(error) from None
+            await write((self._error_frame or dialect.error_frame)(context.fail(error)))
         finally:
             pinging.cancel()
 
@@ -115,10 +115,10 @@ class Replay(Response):
         self._output, self._offset = output, offset
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        dialect = context_of(scope).dialect
-        body = _Body(send, dialect.framing.media_type)
+        context = context_of(scope)
+        body = _Body(send, context)
         await body.write(b"")
-        await body.copy(self._output, self._offset, dialect.error_frame)
+        await body.copy(self._output, self._offset, context.dialect.error_frame)
         await body.write(b"", more=False)
 
 
