@@ -38,7 +38,8 @@ async def calibrate(settings: Flags) -> None:
     labels = np.array([keys.index(example.label) for example in examples.labelled])
     print(report(before, correction.held_out(before, labels), labels))
     try:
-        Calibration(model, fingerprint, decisions.method, question, keys, correction.fit(before, labels)).write(output)
+        method = decisions.method_of(question)
+        Calibration(model, fingerprint, method, question, keys, correction.fit(before, labels)).write(output)
     except OSError as error:
         raise StartupError(f"cannot write {output}: {error.strerror}") from None
     print(f"\nWrote {output}. Serve it with --calibration {output}")

@@ -14,11 +14,10 @@ from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.cloze import MAX_ENDING_TOKENS, Caller, Cloze, Frame, fill
 from slotwise.server.tasks.decide.correction import Matrix, softmax
-from slotwise.server.tasks.decide.methods import Method, method_for
+from slotwise.server.tasks.decide.methods import METHODS, REVISION, Method, default_method, method_for
 from slotwise.server.tasks.decide.wording import Wording, as_text, wording_of
 from slotwise.slots.request import Usage
 
-_LETTERS_FROM_PARAMETERS = 1_500_000_000  # smaller models pick letters at random
 _REMEMBERED_PRIORS = 4096
 _PRIORS_AT_ONCE = 16  # are tokenised together; this bounds their memory
 
@@ -44,9 +43,24 @@ class ChatDecider:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.method = runtime.settings.decision_method
-        if self.method == "auto":
-            self.method = "letters" if runtime.model.parameters >= _LETTERS_FROM_PARAMETERS else "words"
+        self._kept: dict[Wording, str] = {}  # methods that calibrations were fitted to
         self._priors: OrderedDict[Hashable, _Prior] = OrderedDict()  # least recently used first
+
+    def method_of(self, question: Question) -> str:
+        """The method that answers the question, with its revision, such as "words/1"."""
+        return f"{self._method_name(wording_of(question))}/{REVISION}"
+
+    def keep_method(self, question: Question, method: str) -> bool:
+        """Answer the question by a calibration's method. False if the flag names another, or it no longer exists."""
+        name, _, revision = method.partition("/")
+        if name not in METHODS or revision != str(REVISION) or self.method not in ("auto", name):
+            return False
+        return self._kept.setdefault(wording_of(question), name) == name
+
+    def _method_name(self, wording: Wording) -> str:
+        if self.method != "auto":
+            return self.method
+        return self._kept.get(wording) or default_method(wording, self._runtime.model.parameters)
 
     async def decide(self, query: Query) -> Verdict:
         runtime = self._runtime
@@ -68,7 +82,7 @@ class ChatDecider:
         frame = Frame(self._runtime, as_text(query.state), query.images)
         askings, room = [], MAX_ENDING_TOKENS
         for question, wording in zip(query.questions, wordings, strict=True):
-            method = method_for(self.method, wording)
+            method = method_for(self._method_name(wording), wording)
             clozes = [Cloze(self._runtime, frame, blank, room) for blank in method.blanks]
             room -= clozes[0].ending_tokens
             askings.append(_Asking(question, wording, hashlib.sha256(repr(wording).encode()).digest(), method, clozes))

@@ -12,7 +12,9 @@ from slotwise.server.tasks.decide.wording import Wording
 
 # Raise this whenever a prompt or a prior changes, so that calibrations fitted to the old answers are refused.
 REVISION = 1
+METHODS = ("words", "letters")
 
+_LETTERS_FROM_PARAMETERS = 1_500_000_000  # smaller models pick letters at random
 _LETTERS = string.ascii_uppercase
 _MOST_ROTATIONS = 8
 _MOST_RIVALS = 8  # their cost grows with the square of the options
@@ -32,6 +34,10 @@ class Method(Protocol):
 
     def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:
         """A logit for each option, from a row of scores for each blank and for each reference state."""
+
+
+def default_method(wording: Wording, parameters: int) -> str:
+    return "letters" if parameters >= _LETTERS_FROM_PARAMETERS else "words"
 
 
 def method_for(name: str, wording: Wording) -> Method:

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from slotwise.server.decisions.questions import Decider, Query, Verdict
+from slotwise.server.decisions.questions import Decider, Query, Question, Verdict
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.calibration import Calibration, identity, read_calibration
 from slotwise.server.tasks.decide.chat import ChatDecider
-from slotwise.server.tasks.decide.methods import REVISION
 from slotwise.slots.client import current_client, serving
 
 _NO_DECIDER = "this model is served for embeddings; decisions need a chat model or a decision model"
@@ -22,7 +21,6 @@ class Decisions:
         self._runtime = runtime
         self._decider: Decider | None = None
         self._adapters = runtime.scheduler.adapters
-        self.method = ""
         if runtime.settings.decision_method != "auto" and (
             runtime.purpose.decision_type or not runtime.purpose.generates
         ):
@@ -30,10 +28,9 @@ class Decisions:
         if runtime.purpose.decision_type:
             from slotwise.server.tasks.decide.trained.decider import TrainedDecider
 
-            self._decider, self.method = TrainedDecider(runtime), runtime.purpose.decision_type
+            self._decider = TrainedDecider(runtime)
         elif runtime.purpose.generates:
-            self._decider = chat = ChatDecider(runtime)
-            self.method = f"{chat.method}/{REVISION}"
+            self._decider = ChatDecider(runtime)
         self._calibrations: dict[str, Calibration] = {}
         for path in runtime.settings.calibrations:
             self._load(path)
@@ -45,6 +42,16 @@ class Decisions:
         adapters = [f"{scale}*{file_fingerprint(path)}" for (path, _), scale in used if scale]
         return "+".join([self._runtime.fingerprint, *adapters])
 
+    def method_of(self, question: Question) -> str:
+        if isinstance(self._decider, ChatDecider):
+            return self._decider.method_of(question)
+        return self._runtime.purpose.decision_type
+
+    def _keep_method(self, calibration: Calibration) -> bool:
+        if isinstance(self._decider, ChatDecider):
+            return self._decider.keep_method(calibration.question, calibration.method)
+        return calibration.method == self.method_of(calibration.question)
+
     def _load(self, path: Path) -> None:
         calibration = read_calibration(path)
         problem = ""
@@ -55,10 +62,9 @@ class Decisions:
                 f"it was made for another model ({calibration.model}), or other weights or adapters; "
                 f"run slotwise calibrate on {self._runtime.name}"
             )
-        elif calibration.method != self.method:
-            problem = (
-                f"it was made with the method {calibration.method}, not {self.method}; run slotwise calibrate again"
-            )
+        elif not self._keep_method(calibration):
+            method = self.method_of(calibration.question)
+            problem = f"it was made with the method {calibration.method}, not {method}; run slotwise calibrate again"
         elif self._calibrations.setdefault(identity(calibration.question), calibration) is not calibration:
             problem = "an earlier file calibrates the same question"
         if problem:
