@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from slotwise.server.errors import StartupError
+from slotwise.server.flags.completion import completion_script
 from slotwise.server.flags.help import terminal_help
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
@@ -52,6 +53,11 @@ def _run(arguments: list[str], mode: Any) -> int:
         from importlib.metadata import version
 
         print(f"slotwise {version('slotwise')} (llama-cpp-python {version('llama-cpp-python')})")
+        return 0
+    if shell := "bash" if settings.completion_bash else settings.completion:
+        if not modes:
+            raise StartupError("only the slotwise command has a completion script")
+        print(completion_script(shell, modes, {name: getattr(_mode(name), "Flags", Settings) for name in modes}))
         return 0
     if settings.list_devices:
         return int(_mode("inspect").list_devices())

@@ -64,6 +64,8 @@ def load(*flags: object) -> Assistant:
     settings = parse_settings([str(flag) for flag in flags], {}, Settings)
     if settings.help or settings.version or settings.list_devices:
         raise StartupError("--help, --version and --list-devices are for the slotwise command, and not for load()")
+    if settings.completion or settings.completion_bash:
+        raise StartupError("--completion is for the slotwise command, and not for load()")
     cli.apply_to_process(settings)
     return Assistant(settings)
 

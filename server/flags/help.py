@@ -17,9 +17,9 @@ _MARKDOWN_INTRODUCTION = """\
 <!-- Written by `make docs` from server/flags/table.py. -->
 
 Flags are spelled as llama-server spells them. `--flag=value` works, and so do underscores for hyphens. A flag overrides
-its environment variable. When a flag is repeated the last one wins, unless it is marked as repeatable.
-`LLAMA_ARG_NO_<NAME>` turns off a switch that has a negative form. llama-server's other flags are in
-[compatibility.md](compatibility.md)."""
+its environment variable, which overrides the [file of `--config`](install.md#a-file-of-flags). When a flag is repeated
+the last one wins, unless it is marked as repeatable. `LLAMA_ARG_NO_<NAME>` turns off a switch that has a negative form.
+llama-server's other flags are in [compatibility.md](compatibility.md)."""
 
 
 def terminal_help(modes: dict[str, str], kind: type[Settings]) -> str:

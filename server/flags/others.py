@@ -6,6 +6,9 @@ Each line is a flag's spellings, then V if it takes a value, then $ and its vari
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from slotwise.server.errors import StartupError
+from slotwise.server.flags.spec import PREFIX
+
 # Replies are the same with or without these, so they are accepted with a warning.
 _IGNORED = {
     "slotwise leaves threads to OpenMP and the system; use taskset, OMP_PROC_BIND or OMP_WAIT_POLICY": """
@@ -124,7 +127,6 @@ _REFUSED = {
     "images come only from hosts that you list; see --help": "--media-allow-private-urls $MEDIA_ALLOW_PRIVATE_URLS",
     "`hf cache ls` lists the downloads": "-cl --cache-list",
     "slotwise has nothing like it": """
-        --completion-bash
         --no-escape
         --reuse-port $REUSE_PORT
         --log-prompts-dir V""",
@@ -139,6 +141,12 @@ class OtherFlag:
     refused: bool
     reason: str
 
+    def set_aside(self, source: str, ignored: dict[str, str]) -> None:
+        """Refuse it, or note that it has no effect. `source` is the flag, variable or key that gave it."""
+        if self.refused:
+            raise StartupError(f"{source} is not supported: {self.reason}")
+        ignored[source] = self.reason
+
 
 def other_flags() -> Iterator[OtherFlag]:
     for table in (_IGNORED, _REFUSED):
@@ -146,5 +154,5 @@ def other_flags() -> Iterator[OtherFlag]:
             for line in lines.strip().splitlines():
                 usage, _, variable = line.partition("$")
                 spellings = tuple(word for word in usage.split() if word != "V")
-                env = variable and f"LLAMA_ARG_{variable}"
+                env = variable and f"{PREFIX}{variable}"
                 yield OtherFlag(spellings, "V" in usage.split(), env, table is _REFUSED, reason)

@@ -1,15 +1,17 @@
-"""The command line and the environment, to Settings."""
+"""The command line, the environment and the file of --config, to Settings."""
 
 import difflib
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from slotwise.server.errors import StartupError
-from slotwise.server.flags.others import OtherFlag, other_flags
-from slotwise.server.flags.spec import FALSE, Flag, boolean
+from slotwise.server.flags.config import from_file, without_overridden
+from slotwise.server.flags.environment import from_environment
+from slotwise.server.flags.others import other_flags
+from slotwise.server.flags.spec import Flag, boolean, parse_value
 from slotwise.server.flags.table import Settings
 from slotwise.slots.sampling import SAMPLING_FIELDS, Sampling
 
@@ -22,16 +24,23 @@ def flags_of(kind: type[Settings]) -> dict[str, Flag]:
     return {field.name: field.metadata["flag"] for field in fields(kind) if "flag" in field.metadata}
 
 
-def parse_settings(arguments: Sequence[str], environment: Mapping[str, str], kind: type[S]) -> S:
-    """`kind` is Settings, or a subclass that adds a mode's own flags."""
+def parse_settings(
+    arguments: Sequence[str], environment: Mapping[str, str], kind: type[S], file_values: dict[str, Any] | None = None
+) -> S:
+    """`kind` is Settings, or a subclass that adds a mode's own flags. `file_values` come from a file already read."""
     flags = flags_of(kind)
     ignored: dict[str, str] = {}
-    values = _from_environment(environment, flags, ignored) | _from_arguments(list(arguments), flags, ignored)
+    values = from_environment(environment, flags, ignored) | _from_arguments(list(arguments), flags, ignored)
+    if file_values is None:
+        file_values = from_file(values["config"], flags, ignored) if "config" in values else {}
+    values |= without_overridden(file_values, values.keys())
     if values.get("ctx_size") == 0:  # unlike no -c at all, this asks for the whole trained length
         values.setdefault("fit_ctx", sys.maxsize)
     is_router = _starts_router(values, flags, ignored)
     warnings = tuple(f"{name} has no effect: {why}" for name, why in ignored.items())
-    settings = kind(**values, warnings=warnings, arguments=tuple(arguments), is_router=is_router)
+    settings = kind(
+        **values, warnings=warnings, arguments=tuple(arguments), file_values=file_values, is_router=is_router
+    )
     if settings.parallel == 0:
         raise StartupError("--parallel 0: there must be at least one slot")
     try:
@@ -50,31 +59,15 @@ def sampling_choices(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in chosen.items() if value is not None}
 
 
-def _from_environment(
-    environment: Mapping[str, str], flags: dict[str, Flag], ignored: dict[str, str]
-) -> dict[str, Any]:
-    values = {}
-    for name, flag in flags.items():
-        if flag.env and (text := environment.get(flag.env)):
-            values[flag.into or name] = _value(flag.env, text, flag.parse or boolean)
-        if flag.negations and "_ARG_" in flag.env and flag.env.replace("_ARG_", "_ARG_NO_") in environment:
-            values[name] = False
-    defined = {flag.env for flag in flags.values()}
-    for other in other_flags():
-        if other.env not in defined and environment.get(other.env, "").lower() not in ("", *FALSE):
-            _set_aside(other.env, other, ignored)
-    return values
-
-
 def _from_arguments(arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, spelling, text in split_arguments(arguments, flags, ignored):
         flag = flags[name]
         name = flag.into or name
         if flag.parse is None:
-            values[name] = (text is None or _value(spelling, text, boolean)) == (spelling in flag.spellings)
+            values[name] = (text is None or parse_value(spelling, text, boolean)) == (spelling in flag.spellings)
         else:
-            value = _value(spelling, text or "", flag.parse)
+            value = parse_value(spelling, text or "", flag.parse)
             values[name] = values.get(name, ()) + value if flag.adds else value
     return values
 
@@ -92,7 +85,7 @@ def split_arguments(
         if spelling not in names:
             if spelling not in others:
                 raise StartupError(_unknown(spelling, list(names)))
-            _set_aside(spelling, others[spelling], ignored)
+            others[spelling].set_aside(spelling, ignored)
             if others[spelling].takes_value and not has_value:
                 _take_text(spelling, Flag((), "", placeholder="see llama-server's manual"), arguments)
             continue
@@ -122,19 +115,6 @@ def _take_text(spelling: str, flag: Flag, arguments: list[str]) -> str:
     if not arguments:
         raise StartupError(f"{spelling} needs a value: {flag.placeholder}")
     return arguments.pop(0)
-
-
-def _set_aside(source: str, other: OtherFlag, ignored: dict[str, str]) -> None:
-    if other.refused:
-        raise StartupError(f"{source} is not supported: {other.reason}")
-    ignored[source] = other.reason
-
-
-def _value(source: str, text: str, parse: Callable[[str], Any]) -> Any:
-    try:
-        return parse(text)
-    except (ValueError, OSError, RecursionError) as error:
-        raise StartupError(f"{source} {text!r}: {error}") from None
 
 
 def _unknown(spelling: str, names: list[str]) -> str:

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from slotwise.server.errors import StartupError
+
 T = TypeVar("T")
 
+PREFIX = "LLAMA_ARG_"
 TRUE = ("1", "on", "true", "enabled")
 FALSE = ("0", "off", "false", "disabled")
 
@@ -23,6 +26,29 @@ class Flag:
     into: str = ""  # the field of another flag, of which this is a second form
     bare: str = ""  # the value when none follows
     takes_scale: bool = False  # "VALUE 0.5" means "VALUE:0.5"
+
+    @property
+    def negative_env(self) -> str:
+        """The variable that turns a switch off by being there."""
+        return self.env.replace(PREFIX, f"{PREFIX}NO_") if self.negations and PREFIX in self.env else ""
+
+    @property
+    def takes_folder(self) -> bool:
+        return self.placeholder in ("DIR", "FOLDER")
+
+    @property
+    def takes_path(self) -> bool:
+        return self.takes_folder or self.placeholder.startswith(("FILE", "PATH"))
+
+    @property
+    def takes_json(self) -> bool:
+        return self.placeholder in ("JSON", "SCHEMA")
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """The words that it takes, if they are few."""
+        words: dict[object, tuple[str, ...]] = {boolean: ("on", "off"), on_off_auto: ("on", "off", "auto")}
+        return getattr(self.parse, "choices", words.get(self.parse, ()))
 
 
 def option(
@@ -47,7 +73,15 @@ def switch(usage: str, default: T, help: str, env: str = "", kw_only: bool = Fal
 
 def _variable(env: str) -> str:
     """Most variables share llama-server's prefix; a leading $ marks a whole name."""
-    return env[1:] if env.startswith("$") else env and f"LLAMA_ARG_{env}"
+    return env[1:] if env.startswith("$") else env and f"{PREFIX}{env}"
+
+
+def parse_value(source: str, text: str, parse: Callable[[str], T]) -> T:
+    """`source` is the flag, variable or key that gave the text."""
+    try:
+        return parse(text)
+    except (ValueError, OSError, RecursionError) as error:
+        raise StartupError(f"{source} {text!r}: {error}") from None
 
 
 def integer(low: int = -(2**31), high: int = 2**31 - 1) -> Callable[[str], int]:
@@ -99,6 +133,7 @@ def one_of(*choices: str) -> Callable[[str], str]:
             raise ValueError(f"expected one of {', '.join(choices)}")
         return text.lower()
 
+    vars(parse)["choices"] = choices
     return parse
 
 

@@ -1,6 +1,7 @@
 """Every flag: the sections, in the order of the help."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from slotwise.server.flags.sections.access import AccessFlags
 from slotwise.server.flags.sections.cache import CacheFlags
@@ -43,6 +44,7 @@ class Settings(
     head_by_default: bool = True  # --fit turns it off, since a model's MTP head takes memory that no flag asked for
     _: KW_ONLY
     arguments: tuple[str, ...] = field(default=(), repr=False, compare=False)  # as typed, for a router to pass on
+    file_values: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # of --config, likewise
     is_router: bool = False
     behind_router: bool = False  # this is the process of one of a router's models
     temporary_cache: bool = False  # `cache_dir` is a router's own folder, which goes when it exits

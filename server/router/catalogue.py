@@ -88,7 +88,8 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
         source = "preset" if name in sections else "models_dir" if name in in_folder else "cache"
         traits = shared.traits | section.traits
         try:
-            spec = _combine(name, source, on_disk.get(name), shared.options | section.options | typed, traits)
+            options = shared.options | section.options | typed
+            spec = _combine(name, source, on_disk.get(name), options, traits, settings)
         except StartupError as error:
             raise StartupError(f"model {name!r}: {error}") from None
         specs.append(spec)
@@ -102,15 +103,17 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
     return specs
 
 
-def _combine(name: str, source: str, found: Found | None, options: Options, traits: dict[str, int]) -> ModelSpec:
+def _combine(
+    name: str, source: str, found: Found | None, options: Options, traits: dict[str, int], router: Settings
+) -> ModelSpec:
     if options.keys() & {"model", "hf_repo"}:
-        found = _files_of(_settings_of(options))
+        found = _files_of(_settings_of(options, router))
     elif found:
         options = _naming(found) | options
     else:
         loose = "; keys for every model go under [*], not above the first section" * (name == "default")
         raise StartupError(f"there is no such file or download: give its section a `model` or an `hf-repo`{loose}")
-    settings = _settings_of(options)
+    settings = _settings_of(options, router)
     spec = ModelSpec(
         name,
         replace(settings, aliases=(name, *settings.aliases)),
@@ -148,10 +151,11 @@ def _naming(found: Found) -> Options:
     return {"model": [("--model", str(found.path))], **projector}
 
 
-def _settings_of(options: Options) -> Settings:
+def _settings_of(options: Options, router: Settings) -> Settings:
     withheld = {FLAGS[name].env for name in ROUTERS_OWN}
     environment = {name: value for name, value in os.environ.items() if name not in withheld}
-    return parse_settings(arguments_of(options), environment, Settings)
+    file_values = {name: value for name, value in router.file_values.items() if name not in ROUTERS_OWN}
+    return parse_settings(arguments_of(options), environment, Settings, file_values)
 
 
 def _files_of(settings: Settings) -> Found | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from slotwise.server.flags.spec import comma_list, integer, option, switch
+from slotwise.server.flags.spec import comma_list, integer, one_of, option, switch
 
 
 # fmt: off
@@ -26,5 +26,10 @@ class ServerFlags:
     log_jsonl: bool = switch("--log-jsonl | --no-log-jsonl", False,
         "log one JSON object a line, to standard output", "LOG_JSONL")
     log_disable: bool = switch("--log-disable", False, "log nothing")
+    config: str = option("--config FILE", str, "",
+        "read flags from this TOML file; flags and variables override it", "CONFIG", kw_only=True)
     help: bool = switch("-h --help --usage", False, "show this help and exit")
     version: bool = switch("--version", False, "show the version and exit")
+    completion: str = option("--completion SHELL", one_of("bash", "zsh", "fish"), "",
+        "print the completion script for bash, zsh or fish, and exit", kw_only=True)
+    completion_bash: bool = switch("--completion-bash", False, "the same, for bash", kw_only=True)
