@@ -60,7 +60,7 @@ class Batcher:
 
     def fill(self, running: list[Slot]) -> Batch:
         """The next step's spans, with their KV cells reserved."""
-        spare_cells, now = self._pool.room - sum(slot.pending for slot in running), time.perf_counter()
+        spare_cells, now = max(0, self._pool.room - sum(slot.pending for slot in running)), time.perf_counter()
         running = [slot for slot in running if slot.job.submission.rests_until <= now] or running
         self._choose_adapters(running)
         chosen, spare_rows, spare_outputs = self._take_pending(running)
@@ -86,14 +86,17 @@ class Batcher:
         budget, outputs = self._budget(running), self.limits.outputs
         chosen: Batch = []
         paced, answers = any(map(_is_decoding, running)), False
+        unreserved = self._pool.room - sum(slot.reserved for slot in running)
         for slot in sorted(running, key=self._turn):
             # A prompt that ends in this step would wait for its first token behind a full-size chunk of this one.
             delays = answers and not paced and slot.pending > budget
             fits = budget > 0 and len(chosen) < self.limits.spans and slot.job.adapters == self.adapters and not delays
             if chosen and isinstance(slot.job.request.goal, Embed) != (chosen[0][1].embed is not None):
                 fits = False  # a step gives either vectors or logits
-            span = self._next_span(slot, budget, outputs, alone=not chosen) if fits else None
+            rows = min(budget, slot.reserved + unreserved)
+            span = self._next_span(slot, rows, outputs, alone=not chosen) if fits else None
             if span:
+                unreserved -= max(0, len(span.content) - slot.reserved)
                 budget = 0 if span.marks else budget - (0 if span.content.media else len(span.content))
                 outputs -= 0 if span.embed else len(span.queries)
                 answers |= span.sampler is not None

@@ -17,6 +17,7 @@ HEADROOM = 32  # cells left to each running request when another starts, so that
 MIN_AFTER_KEEP = 4  # as in llama-server
 _COPIES_PER_COMPUTE = 32  # cells fetched from a tier that cost as much as computing one, with a wide margin
 _SPLICE_SOURCES = 8
+_LENDER_TIMES = 4  # a request borrows cells only from a prompt with this many times as much left to compute
 
 
 class Planner:
@@ -37,7 +38,7 @@ class Planner:
             if job.goal and job.goal.shift and len(job.tokens) >= self.limits.window:
                 self._shift(slot, job.goal.shift)
         running = [slot for slot in slots if slot.running]
-        while sum(slot.pending for slot in running) > self.pool.room:
+        while sum(slot.reserved for slot in running) > self.pool.room:
             self._preempt_last(running)
         if not self._policy.continuous and any(slot.job.prefilled for slot in running):
             return running
@@ -116,7 +117,10 @@ class Planner:
         slot.leader = self._find_leader(slot, running, cached)
         if slot.leader:
             return Status.FOLLOWING
-        room = self.pool.room - sum(other.pending for other in running)
+        lends_from = _LENDER_TIMES * (len(job.tokens) - cached)
+        room = self.pool.room - sum(
+            other.reserved if other.pending > lends_from else other.pending for other in running
+        )
         room -= HEADROOM * sum(other.job.goal is not None for other in running)
         spare = room - (len(job.tokens) - cached)
         if source:

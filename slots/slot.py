@@ -10,6 +10,8 @@ from slotwise.slots.request import Scope
 from slotwise.slots.status import Status
 from slotwise.slots.tokens import Media, TokenCache
 
+RESERVED_AHEAD = 128  # cells that a long prompt never lends to others
+
 
 @dataclass(slots=True, eq=False)
 class KvSequence:
@@ -59,6 +61,12 @@ class Slot:
     @property
     def pending(self) -> int:
         return len(self.job.tokens) - len(self.sequence.cache)
+
+    @property
+    def reserved(self) -> int:
+        """The pending cells that must be free now. Short requests may borrow the rest until the prompt gets there."""
+        divisible = self.job.request.unsplit_from is None and not self.job.tokens.media
+        return min(self.pending, RESERVED_AHEAD) if divisible else self.pending
 
     @property
     def next_media(self) -> Media | None:

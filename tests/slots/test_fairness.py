@@ -76,6 +76,15 @@ async def test_many_prompts_to_score_keep_neither_lanes_nor_cells(rig, limits):
         assert await steps_until_done(server, submit(server, scorings(1, length=2))) <= 4
 
 
+async def test_a_prompt_that_fills_the_pool_lends_cells_and_computes_nothing_twice(rig):
+    server = rig(cells=1024, window=1024, batch=16)
+    with submit(server, [fakes.generation([1] * 1023, 1)]) as long:
+        await server.ticks(10)
+        assert await steps_until_done(server, submit(server, [fakes.generation([3] * 8, 2)])) <= 4
+        await server.read(long)
+    assert sum(len(span.content) for plan in server.backend.plans for span in plan.spans) == 1023 + 8 + 1
+
+
 async def test_a_full_queue_still_takes_another_key_and_the_rest_of_an_admitted_request(rig):
     server, admitted = rig(replace(NO_DRAFTS, max_queue=2), slots=2), Client("a")
     await steps_until_done(server, submit(server, scorings(1), client=admitted))

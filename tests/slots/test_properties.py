@@ -106,6 +106,7 @@ async def test_random_traffic(rig, seed, monkeypatch, tmp_path):
     monkeypatch.setattr("slotwise.slots.submission.BACKLOG", 8)
     monkeypatch.setattr("slotwise.slots.planner.HEADROOM", rng.choice([0, 4, 32]))
     monkeypatch.setattr("slotwise.slots.cache.pool.EVICTION_BLOCK", rng.choice([1, 32]))
+    monkeypatch.setattr("slotwise.slots.slot.RESERVED_AHEAD", (1, 5, 128)[seed % 3])
     window, rewinds = rng.choice([32, 64]), rng.random() < 0.75
     monkeypatch.setattr("slotwise.slots.cache.store.SHORTEST", 4)
     monkeypatch.setattr("slotwise.slots.planner.SHORTEST", 4)
