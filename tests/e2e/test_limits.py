@@ -153,6 +153,7 @@ LARGE = {
     "a million wrong images": lambda: decide(images=[0] * 1_990_000),
     "a million wrong adapters": lambda: {"url": "/lora-adapters", "json": [0] * 1_990_000},
     "many prompts": lambda: post("/v1/completions", prompt=["a"] * 200_000),
+    "many lists of tokens": lambda: post("/completion", prompt=[[1]] * 600_000),
     "a billion choices": lambda: chat(n=10**9),
 }
 

@@ -8,7 +8,7 @@ from pydantic import Field, StrictBool, StrictInt, create_model, model_validator
 
 from slotwise.server.api.http.routing import Body, Json
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.generate import Options
+from slotwise.server.tasks.generate import MAX_CHOICES, Options
 from slotwise.server.tasks.sampling import MAX_BIASES
 from slotwise.slots.request import Progress, Usage
 from slotwise.slots.sampling import INT32_MAX, Sampling
@@ -154,6 +154,13 @@ class GenerationBody(_SamplerFields):
         if isinstance(pairs, dict):
             pairs = [(_id_or_text(key), bias) for key, bias in pairs.items()]
         return None if pairs is None else [(key, -math.inf if bias is False else bias) for key, bias in pairs]
+
+
+def few_prompts(value: Any) -> Any:
+    """Runs before validation, which would hold the event loop for a second over a body full of tiny lists."""
+    if isinstance(value, list) and (count := sum(isinstance(item, list | dict) for item in value)) > MAX_CHOICES:
+        raise ValueError(f"holds {count:,} prompts, and the limit is {MAX_CHOICES:,}")
+    return value
 
 
 def split_prompts(value: Prompts) -> list[list[str | int]]:

@@ -12,6 +12,7 @@ from slotwise.server.decisions.questions import Answer, Query, Question, bad_que
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import as_text
+from slotwise.slots.client import scope_of
 
 router = new_router("Decisions")
 DIALECT = Dialect([router])
@@ -153,7 +154,7 @@ async def create_decision(body: DecisionBody, runtime: Loaded, context: Context)
     images = tuple(await load_images(runtime, urls)) if urls else ()
     try:
         verdict = await runtime.service(Decisions).decide(
-            Query(state, questions, images, (context.owner, body.prompt_cache_key))
+            Query(state, questions, images, scope_of(context.owner, body.prompt_cache_key))
         )
     except RequestError as error:
         raise _in_our_terms(error, questions) from None

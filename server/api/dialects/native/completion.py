@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Response
-from pydantic import Field, StrictInt
+from pydantic import BeforeValidator, Field, StrictInt
 
 from slotwise.server.api.common.images import load_images
-from slotwise.server.api.common.options import Prompts, TopCount, split_prompts
+from slotwise.server.api.common.options import Prompts, TopCount, few_prompts, split_prompts
 from slotwise.server.api.common.summary import NativeBody, Summaries
 from slotwise.server.api.http.pieces import LargeJson, data_pieces, paced
 from slotwise.server.api.http.routing import Body, Context, Loaded, new_router
@@ -31,7 +31,9 @@ class MediaPrompt(Body):
 
 
 class CompletionBody(NativeBody):
-    prompt: Prompts | MediaPrompt | list[MediaPrompt | str | list[StrictInt | str]]
+    prompt: Annotated[
+        Prompts | MediaPrompt | list[MediaPrompt | str | list[StrictInt | str]], BeforeValidator(few_prompts)
+    ]
     logprobs: TopCount = Field(0, description="As `n_probs`")
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import chain, tee
+from typing import Annotated
 
 from fastapi import Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from slotwise.server.api.common.logprobs import lazy_entries
-from slotwise.server.api.common.options import Prompts, TopCount, split_prompts
+from slotwise.server.api.common.options import Prompts, TopCount, few_prompts, split_prompts
 from slotwise.server.api.dialects.openai import envelope
 from slotwise.server.api.http.routing import Context, Json, Loaded, new_router
 from slotwise.server.api.http.streaming import EventStream
@@ -24,7 +25,7 @@ router = new_router("OpenAI")
 
 
 class TextBody(envelope.CompletionBody):
-    prompt: Prompts
+    prompt: Annotated[Prompts, BeforeValidator(few_prompts)]
     suffix: str = Field("", description="The text after the reply, for a model that has infill tokens")
     logprobs: TopCount | None = None
     echo: bool = False
