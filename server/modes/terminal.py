@@ -30,7 +30,7 @@ class ReplyPrinter:
             finally:
                 self._end_line()
         if self.finished and self.finished.reason == "window":
-            note("the reply stopped because the window is full: raise -c, or add --context-shift")
+            note("the reply stopped because the window is full: add --context-shift, or raise -c if the model allows")
 
     def _take(self, event: Event) -> None:
         if isinstance(event, Finished):

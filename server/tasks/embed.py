@@ -9,7 +9,7 @@ import numpy as np
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
-from slotwise.server.tasks.overflow import too_long
+from slotwise.server.tasks.overflow import overflow
 from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import RawPrompt, joined, raw_prompt, rendered_tokens
 from slotwise.slots.client import current_client, serving
@@ -58,17 +58,27 @@ class Truncation:
 def refuse_unless_embedding(runtime: Runtime, pooled: bool = False) -> None:
     """`pooled` is for a reply that has room for only one vector an input."""
     if not runtime.purpose.embeds:
-        message = "This server does not support embeddings. Start it with `--embeddings`"
-        if runtime.settings.behind_router:
-            message = (
-                f"model {runtime.name!r} does not give embeddings: name another, or set `embeddings` in its preset"
-            )
-        raise RequestError(message, 501, "not_supported_error")
+        raise RequestError(_how_to_embed(runtime), 501, "not_supported_error")
     if runtime.backend.pooling == "rank":
-        message = "This server gives scores, not embeddings: use /v1/rerank, or start it with another --pooling"
+        message = "This server gives scores, not embeddings: use /v1/rerank, or an embedding model without --reranking"
         raise RequestError(message, 501, "not_supported_error")
     if pooled and runtime.backend.pooling == "none":
-        raise RequestError("pooling is 'none', which gives a vector for each token: use /embeddings, or set --pooling")
+        raise RequestError(
+            "pooling is 'none', which gives a vector for each token: use /embeddings, or start with `--pooling mean`"
+        )
+
+
+def _how_to_embed(runtime: Runtime) -> str:
+    """Without a pooling of its own, a model would give a vector for each token, which most routes cannot return."""
+    if runtime.purpose.decision_type:
+        return "This server does not support embeddings, as its model is a decision model: use an embedding model"
+    pools = f"{runtime.model.architecture}.pooling_type" in runtime.model.metadata or runtime.settings.pooling
+    flags = "--embeddings" if pools else "--embeddings --pooling mean"
+    message = f"This server does not support embeddings. Start it with `{flags}`"
+    if runtime.settings.behind_router:
+        keys = "`embeddings = true`" + ("" if pools else " and `pooling = mean`")
+        message += f"; on a router, name another model, or put {keys} in this one's section of --models-preset"
+    return message
 
 
 def embedding_prompts(
@@ -115,16 +125,15 @@ def longest_input(runtime: Runtime) -> int:
 
 def checked(runtime: Runtime, prompt: TokenCache) -> TokenCache:
     """The scheduler would refuse these too, but could not say which input is at fault."""
-    longest = longest_input(runtime)
     if len(prompt) == 0:
         raise RequestError("it is empty")
-    if len(prompt) > longest:
-        raise too_long(len(prompt), longest)
+    if len(prompt) > longest_input(runtime):
+        raise overflow(runtime, len(prompt), one_pass=_needs_one_pass(runtime))
     return prompt
 
 
 def naming(name: str, error: RequestError) -> RequestError:
-    return RequestError(f"{name}: {error}", error.status, error.kind, **error.details)
+    return RequestError(f"{name}: {error}", error.status, error.kind, error.field, **error.details)
 
 
 async def read_vectors(

@@ -14,7 +14,8 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.constraints import Constraints
 from slotwise.server.tasks.options import Options
 from slotwise.server.tasks.output_log import OutputLog
-from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_length, chat_prompt, raw_prompt, too_long
+from slotwise.server.tasks.overflow import overflow
+from slotwise.server.tasks.prompts import Prompt, RawPrompt, chat_length, chat_prompt, raw_prompt
 from slotwise.server.tasks.replies import Delta, Event, Reply, whole_reply
 from slotwise.server.tasks.sampling import sampling_of
 from slotwise.server.tasks.truncation import without_middle, without_oldest_turns
@@ -76,12 +77,14 @@ def _blaming_the_request() -> Iterator[None]:
 
 def _check_choices(count: int) -> None:
     if count > MAX_CHOICES:
-        raise RequestError(f"{count} choices were asked for; the limit is {MAX_CHOICES}")
+        raise RequestError(f"{count} choices were asked for; the limit is {MAX_CHOICES}", field="n")
 
 
 def _check_prompt_logprobs(tokens: int, options: Options) -> None:
     if (count := tokens * options.n * max(1, options.logprobs or 0)) > MAX_LOGPROBS:
-        raise RequestError(f"the prompt would get {count:,} log-probabilities; the limit is {MAX_LOGPROBS:,}")
+        raise RequestError(
+            f"the prompt would get {count:,} log-probabilities; the limit is {MAX_LOGPROBS:,}", field="logprobs"
+        )
 
 
 def _no_longer_than(request: Request, tokens: int) -> Request:
@@ -110,9 +113,9 @@ class Generation:
             prompts = [without_middle(runtime, prompt, self._shift(prompt).keep, options) for prompt in prompts]
         for prompt in prompts:
             if len(prompt.tokens) == 0:
-                raise RequestError("the prompt is empty")
+                raise RequestError("the prompt is empty", field="prompt")
             if len(prompt.tokens) >= runtime.limits.window:
-                raise too_long(len(prompt.tokens), runtime.limits.window)
+                raise overflow(runtime, len(prompt.tokens))
         if options.prompt_logprobs:
             _check_prompt_logprobs(sum(len(prompt.tokens) for prompt in prompts), options)
         self.sampling = sampling_of(runtime, options)

@@ -7,8 +7,8 @@ from os.path import commonprefix
 from slotwise.server.conversation import IMAGE_MARK, Conversation, Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.overflow import overflow, refuse_if_overlong, texts_of
 from slotwise.server.tasks.overflow import refuse_if_hopeless as refuse_if_hopeless
-from slotwise.server.tasks.overflow import refuse_if_overlong, texts_of
 from slotwise.server.tasks.overflow import too_long as too_long
 from slotwise.server.templates.system_prompt import with_system_prompt
 from slotwise.server.templates.tokenizer import unescape
@@ -41,9 +41,16 @@ def checked_token(runtime: Runtime, token: int, field: str) -> int:
     return token
 
 
+def no_projector(runtime: Runtime) -> RequestError:
+    advice = "serve a model that sees images, and give its projector with --mmproj"
+    if not runtime.settings.mmproj_auto:
+        advice += " in place of --no-mmproj"
+    return RequestError(f"image input is not supported: {advice}")
+
+
 def image_tokens(runtime: Runtime, image: Image) -> TokenCache:
     if runtime.projector is None:
-        raise RequestError("image input is not supported: start the server with a model's --mmproj")
+        raise no_projector(runtime)
     try:
         return runtime.projector.tokenize(image.width, image.height, image.rgb, runtime.limits.longest_span)
     except EngineError as error:
@@ -69,14 +76,16 @@ def rendered_tokens(
         tokens.extend(image_tokens(runtime, image))
         tokens.tokens.extend(tokenizer.tokenize(after, add_bos=False))
         if len(tokens) > runtime.limits.window:
-            raise too_long(len(tokens), runtime.limits.window, exact=False)
+            raise overflow(runtime, len(tokens), exact=False)
     return tokens
 
 
 def chat_text(runtime: Runtime, conversation: Conversation, counted: int = MAX_TOKENIZED_CHARACTERS) -> str:
     """What the template writes, for a conversation that already has the operator's system prompt."""
     if len(conversation.messages) > MAX_MESSAGES:
-        raise RequestError(f"there are {len(conversation.messages)} messages; the limit is {MAX_MESSAGES}")
+        raise RequestError(
+            f"there are {len(conversation.messages)} messages; the limit is {MAX_MESSAGES}", field="messages"
+        )
     refuse_if_overlong(runtime, texts_of(conversation), counted)
     return runtime.template.render(conversation)
 

@@ -1,7 +1,7 @@
 """The scheduler's exceptions, as errors that a client can act on."""
 
 from slotwise.server.errors import RequestError
-from slotwise.server.tasks.prompts import too_long
+from slotwise.server.tasks.overflow import too_long
 from slotwise.slots.errors import Overloaded, PromptTooLong, Stopped, Unservable
 from slotwise.slots.step import StepError
 

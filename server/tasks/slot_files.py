@@ -7,7 +7,8 @@ from pathlib import Path
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import upstream_slot_file
-from slotwise.server.tasks.prompts import checked_token, too_long
+from slotwise.server.tasks.overflow import overflow
+from slotwise.server.tasks.prompts import checked_token
 from slotwise.slots.cache.snapshot import DamagedFile, Snapshot, read_snapshot, write_snapshot
 from slotwise.slots.request import Request, Scope, Score
 from slotwise.slots.tokens import TokenCache
@@ -71,7 +72,7 @@ class SlotFiles:
         if labels.get("owner") and owner and labels["owner"] != owner:
             raise RequestError(f"{name} was saved with another API key", 403, "permission_error")
         if len(tokens) > runtime.limits.window:
-            raise too_long(len(tokens), runtime.limits.window)
+            raise overflow(runtime, len(tokens))
         checked_token(runtime, max(tokens.tokens), name)
         # Cells from another engine, other cache settings or edited weights are computed again from the tokens.
         same = labels.get("cells") == runtime.cell_fingerprint and snapshot.made_with(runtime.weights_digest)

@@ -65,7 +65,7 @@ def test_base64_and_float_in_a_batch_and_alone_are_equal_unit_vectors(embedder):
         (packed,) = vectors(embedder, texts[index], encoding_format="base64")
         assert np.array_equal(np.frombuffer(base64.b64decode(packed), "<f4"), alone.astype(np.float32))
     client = embedder.openai.embeddings.create(model="mine", input=texts[:2])
-    assert client.model == "mine" and client.data[1].embedding == pytest.approx(batch[1], abs=1e-3)
+    assert client.model == "mini" and client.data[1].embedding == pytest.approx(batch[1], abs=1e-3)
 
 
 def test_every_shape_of_input_and_the_native_routes(embedder):

@@ -75,7 +75,7 @@ Inputs = Annotated[list[Input], Field(min_length=1, max_length=MOST_INPUTS)]
 class EmbeddingRequest(Truncating):
     input: Inputs | None = Field(None, description="A text, a list of token ids, or a list of either")
     content: Inputs | None = Field(None, description="As `input`, but the reply has llama-server's own shape")
-    model: str | None = None
+    model: str | None = Field(None, description="Any name: the reply names the model that made it")
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = Field(None, ge=1, description="Keep this many leading numbers, before normalising")
     embd_normalize: int | None = Field(None, ge=-1, le=2**31 - 1)
@@ -107,7 +107,7 @@ async def native_embeddings(body: EmbeddingRequest, runtime: Loaded, context: Co
 async def compute(body: EmbeddingRequest, runtime: Runtime, owner: str) -> tuple[list[Floats], list[Usage]]:
     refuse_unless_embedding(runtime)
     if not (inputs := body.input or body.content):
-        raise RequestError('"input" or "content" must be provided')
+        raise RequestError('"input" or "content" must be provided', field="input")
     if (body.dimensions or 0) > runtime.model.output_width:
         raise RequestError(f"dimensions: the model's vectors have only {runtime.model.output_width}")
     prompts = await runtime.prepare(embedding_prompts, runtime, await _with_images(runtime, inputs), body.cutting())
@@ -150,7 +150,7 @@ def _openai_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats
 
     data = starmap(item, enumerate(_rows(body, runtime, vectors)))
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return LargeJson({"model": body.model or runtime.name, "object": "list", "usage": usage, "data": data})
+    return LargeJson({"model": runtime.name, "object": "list", "usage": usage, "data": data})
 
 
 def _native_reply(body: EmbeddingRequest, runtime: Runtime, vectors: list[Floats]) -> Response:

@@ -78,15 +78,15 @@ async def _reply(body: RerankRequest, runtime: Runtime, context: RequestContext,
                 yield {"index": index, "relevance_score": score} | echo
 
     usage = {"prompt_tokens": ranking.tokens, "total_tokens": ranking.tokens}
-    return {"model": body.model or runtime.name, "object": "list", "usage": usage, "results": results()}
+    return {"model": runtime.name, "object": "list", "usage": usage, "results": results()}
 
 
 async def rank(body: RerankRequest, runtime: Runtime, owner: str, cuts: bool = False) -> tuple[list[Passage], Ranking]:
     if not runtime.purpose.embeds or runtime.backend.pooling != "rank":
-        message = "This server does not support reranking. Start it with `--reranking`"
+        message = "This server does not support reranking. Start it with `--reranking` and a model trained to rerank"
         raise RequestError(message, 501, "not_supported_error")
     if (items := body.texts if _is_tei(body) else body.documents) is None:
-        raise RequestError('"documents" or "texts" must be provided')
+        raise RequestError('"documents" or "texts" must be provided', field="documents")
     most = body.max_tokens_per_doc
     truncation = body.cutting(by_default=cuts or most is not None)
     if most and not truncation:

@@ -19,8 +19,9 @@ from slotwise.server.conversation import IMAGE_MARK, Conversation, Image, Messag
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.correction import Matrix
+from slotwise.server.tasks.overflow import overflow
 from slotwise.server.tasks.prefill import prefill_all
-from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens, too_long
+from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens
 from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.request import LogprobQuery, Request, Score, Usage
 
@@ -80,7 +81,7 @@ class Cloze:
         self.length = len(self._opening) + len(self._question)
         self.cached = 0
         if (longest := self.length + max(map(len, endings)) - 1) > runtime.limits.window:
-            raise too_long(longest, runtime.limits.window)
+            raise overflow(runtime, longest)
         self.ending_tokens = sum(map(len, endings))
         if self.ending_tokens > room:
             raise RequestError(f"the options of all the questions pass the limit of {MAX_ENDING_TOKENS:,} tokens")

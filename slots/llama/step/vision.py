@@ -54,7 +54,7 @@ class Projector:
         self._load(model, params)
         if 0 < options.longest_pass < self._tokens_in_one_pass(params):
             log.warning(
-                "images get at most %d tokens, which must fit one pass: raise -ub for more", options.longest_pass
+                "images get at most %d tokens, which must fit one pass: raise -b and -ub for more", options.longest_pass
             )
             params.image_max_tokens = options.longest_pass
             params.image_min_tokens = min(options.min_tokens, options.longest_pass)
@@ -99,7 +99,7 @@ class Projector:
                     continue
                 cells, positions = mtmd.mtmd_input_chunk_get_n_tokens(chunk), mtmd.mtmd_input_chunk_get_n_pos(chunk)
                 if cells > longest_pass and mtmd.mtmd_decode_use_non_causal(self._handle, chunk):
-                    raise EngineError(f"its {cells} tokens must fit one pass of {longest_pass}: raise -ub")
+                    raise EngineError(f"its {cells} tokens must fit one pass of {longest_pass}: raise -b and -ub")
                 tokens.append_media(Media(digest + index.to_bytes(2), cells, positions, _Chunk(mtmd, chunk)))
             return tokens
         finally:

@@ -7,6 +7,7 @@ from slotwise.server.api.common.images.sources import decode_inline, fetch, read
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
+from slotwise.server.tasks.prompts import no_projector
 from slotwise.slots.client import current_client
 
 # A few kilobytes of PNG can unpack to many megabytes, so the size of a body does not bound its images.
@@ -46,4 +47,4 @@ async def load_images(runtime: Runtime, sources: Iterable[str | bytes]) -> list[
 
 def _require_projector(runtime: Runtime) -> None:
     if runtime.projector is None:
-        raise RequestError("image input is not supported: start the server with a model's --mmproj")
+        raise no_projector(runtime)

@@ -42,7 +42,7 @@ async def embed(body: OllamaEmbedBody, runtime: Loaded, context: Context, clock:
     rows = (_numbers(normalized(row[:, : body.dimensions or None], 2)) for row in vectors)
     return LargeJson(
         {
-            "model": body.model or runtime.name,
+            "model": runtime.name,
             "embeddings": rows,
             **clock.durations(),
             "prompt_eval_count": sum(usage.prompt_tokens for usage in context.usages),

@@ -15,8 +15,8 @@ from slotwise.server.tasks.decide.trained.markers import BudgetedMasks, HeadedMa
 from slotwise.server.tasks.decide.trained.prompter import Prompter, Sheet
 from slotwise.server.tasks.decide.trained.readout import Pass, Readout, Scores
 from slotwise.server.tasks.decide.trained.spans import SpanHead
+from slotwise.server.tasks.overflow import overflow
 from slotwise.server.tasks.prefill import prefill_all
-from slotwise.server.tasks.prompts import too_long
 from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.request import Request
 
@@ -69,7 +69,7 @@ class TrainedDecider:
             stop_if_abandoned()
             # Refusing at once spares tokenising an oversized state for every other question.
             if len(one.request.prompt) > limits.window:
-                raise too_long(len(one.request.prompt), limits.window)
+                raise overflow(self._runtime, len(one.request.prompt))
             if not passes and limits.caches and not limits.rewinds:
                 checkpoints = (self._end_of_state(sheet, one.request),)
             request = replace(one.request, scope=query.scope, priority=query.priority, checkpoints=checkpoints)
