@@ -1,0 +1,1 @@
+"""Tables in CSV and JSON Lines files. The terminal's modes and the web UI all read them with `reading.read_table`."""
