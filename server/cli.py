@@ -22,7 +22,8 @@ MODES = {
     "serve": "answer HTTP requests (the default)",
     "run": "answer a prompt, or standard input, and exit",
     "chat": "chat at the terminal",
-    "calibrate": "fit a correction to one question from labelled examples",
+    "decide": "answer questions about a text, or about each row of a table",
+    "calibrate": "teach one question from labelled examples",
     "inspect": "describe a model, and the memory that these flags need",
 }
 

@@ -24,7 +24,8 @@ llama-server's other flags are in [compatibility.md](compatibility.md)."""
 
 def terminal_help(modes: dict[str, str], kind: type[Settings]) -> str:
     lines = [_USAGE, "\nModes", *(f"  {name:<11}{summary}" for name, summary in modes.items())]
-    for section in SECTIONS if kind is Settings else (kind, *SECTIONS):
+    own = [base for base in kind.__mro__ if base not in Settings.__mro__]
+    for section in (*own, *SECTIONS):
         lines.append(f"\n{section.__doc__}")
         for usage, text, env in _rows(section):
             lines.append(f"  {usage}" + (f"  [{env}]" if env else ""))

@@ -30,9 +30,9 @@ def _digest(key: bytes) -> str:
 
 class Keys:
     def __init__(self, settings: Settings) -> None:
-        in_file = _read_keys(settings.api_key_file) if settings.api_key_file else []
-        self.digests = [_digest(key.encode()) for key in (*settings.api_keys, *(key for key, _ in in_file))]
-        self.labels = {_digest(key.encode()): label for key, label in in_file if label}  # by owner
+        keys = listed_keys(settings)
+        self.digests = [_digest(key.encode()) for key, _ in keys]
+        self.labels = {_digest(key.encode()): label for key, label in keys if label}  # by owner
 
     def owner(self, headers: Headers) -> str:
         """The digest of the caller's key, which stands for it everywhere else. Nothing when there are no keys."""
@@ -45,6 +45,12 @@ class Keys:
                 if sum(hmac.compare_digest(digest, known) for known in self.digests):
                     return digest
         raise RequestError("Invalid API Key", 401, "authentication_error")
+
+
+def listed_keys(settings: Settings) -> list[tuple[str, str]]:
+    """Every key that the flags give, with its label if it has one."""
+    in_file = _read_keys(settings.api_key_file) if settings.api_key_file else []
+    return [*((key, "") for key in settings.api_keys), *in_file]
 
 
 def _read_keys(path: str) -> list[tuple[str, str]]:
