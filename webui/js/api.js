@@ -17,9 +17,9 @@ export const routeTo = (model) => (routedModel = model);
 
 export class ApiError extends Error {
   /** `status` is 0 when there was no answer. */
-  constructor(status, { message, type = "" } = {}) {
+  constructor(status, { message, type = "", param = "" } = {}) {
     super(message ?? `The server answered with status ${status}.`);
-    Object.assign(this, { status, type });
+    Object.assign(this, { status, type, param });
     if ([0, 401, 502, 503, 504].includes(status)) traffic.dispatchEvent(new Event("trouble"));
   }
 }
@@ -31,7 +31,7 @@ function lost(error) {
 
 async function send(path, body, signal) {
   const headers = apiKey() ? { Authorization: `Bearer ${apiKey()}` } : {};
-  const posted = body && { method: "POST", body: JSON.stringify(body) };
+  const posted = body && { method: "POST", body: body instanceof Uint8Array ? body : JSON.stringify(body) };
   if (body) headers["Content-Type"] = "application/json";
   if (routedModel && !path.includes("?")) path += `?model=${encodeURIComponent(routedModel)}`;
   const response = await fetch(path, { headers, signal, cache: "no-store", ...posted });
@@ -40,7 +40,7 @@ async function send(path, body, signal) {
   throw new ApiError(response.status, reply?.error ?? {});
 }
 
-/** GET, or POST if there is a body. */
+/** GET, or POST if there is a body: an object, or a file's bytes. */
 export async function request(path, body, signal) {
   try {
     return await (await send(path, body, signal)).json();

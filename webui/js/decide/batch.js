@@ -3,10 +3,12 @@
 import { button, field, fill, h, options, problem } from "../dom.js";
 import { count, counted } from "../format.js";
 import { acceptDrops, bytesOf, download, pickFiles } from "../transfer.js";
-import { readCsv, writeCsv } from "./csv.js";
+import { readTable, writeCsv } from "./csv.js";
+import { layoutFields } from "./layout.js";
 import { Run } from "./run.js";
 
 const PREVIEW_ROWS = 8;
+const ADVICE = { delimiter: " Choose the delimiter below.", header: " Choose the header row below." };
 
 /** The column that holds the most text is most likely the one to decide about. */
 function wordiest({ columns, rows }) {
@@ -21,6 +23,7 @@ function preview([header, ...rows], keep) {
 
 export class Batch {
   #file = null; // {name, bytes}
+  #reading = null;
   #table = null;
   #column = 0;
   #run = null;
@@ -31,38 +34,46 @@ export class Batch {
   #preview = h(".table", { tabindex: 0, role: "region", "aria-label": "The first rows" });
   #go = button("Run", () => (this.#run?.running ? this.#run.stop() : this.#start()), { kind: "primary" });
   #save = button("Download results", () => this.#download(), { symbol: "download" });
-  #work = h(".batch-work", { hidden: true }, this.#setup, this.#preview, this.#bar, h(".row", {}, this.#go, this.#save, this.#tally));
-  #pick = button("Choose a CSV file", () => pickFiles({ accept: ".csv,.tsv,.txt" }, ([file]) => this.#open(file)), { symbol: "upload" });
+  #work = h(".batch-work", { hidden: true }, this.#preview, this.#bar, h(".row", {}, this.#go, this.#save, this.#tally));
+  #pick = button("Choose a CSV file", () => pickFiles({ accept: ".csv,.tsv,.txt,.jsonl,.ndjson,.json" }, ([file]) => this.#open(file)), { symbol: "upload" });
   #about = h("p.hint", {}, "Ask these questions of every row of a spreadsheet.");
 
   /** `body` gives a request without its state, or throws what the form lacks. */
   constructor(body) {
     this.body = body;
     const header = h("header", {}, h("div", {}, h("h2", {}, "Many at once"), this.#about), this.#pick);
-    this.element = h("section.card.batch", { "aria-label": "CSV" }, header, this.#note, this.#work);
+    this.element = h("section.card.batch", { "aria-label": "CSV" }, header, this.#note, this.#setup, this.#work);
     acceptDrops(this.element, ([file]) => this.#run?.running || this.#open(file));
   }
 
   async #open(file) {
-    try {
-      this.#read({ name: file.name, bytes: await bytesOf(file) });
-    } catch (error) {
-      fill(this.#note, problem(`${file.name} cannot be read: ${error.message}.`));
-    }
+    const bytes = await bytesOf(file).catch((error) => this.#refuse(file, error));
+    if (bytes) await this.#read({ name: file.name, bytes }, {});
   }
 
-  #read(file, header) {
-    const table = (this.#table = readCsv(file.bytes, header));
-    this.#file = file;
+  #refuse(file, error) {
+    fill(this.#note, problem(`${file.name} cannot be read: ${error.message.replace(/\.$/, "")}.${ADVICE[error.param] ?? ""}`));
+  }
+
+  /** `chosen` holds the delimiter and the header, if the user has set them. */
+  async #read(file, chosen) {
+    const reading = (this.#reading = readTable(file, chosen));
+    const [table, error] = await reading.then((read) => [read], (refusal) => [null, refusal]);
+    if (reading !== this.#reading || this.#run?.running) return;
+    // A file that no choice would help leaves the one before it, and its results, in place.
+    if (error && !error.param && file !== this.#file) return this.#refuse(file, error);
+    [this.#file, this.#table, this.#run] = [file, table, null];
+    const change = async (name, value) => {
+      await this.#read(file, { ...chosen, [name]: value });
+      this.#setup.querySelector(`[name=${name}]`)?.focus();
+    };
+    fill(this.#setup, (table?.kind ?? "csv") === "csv" && layoutFields(file.bytes, table ?? chosen, error?.param, change));
+    fill(this.#about, file.name, table && `: ${counted(table.rows.length, "row")}`);
+    this.#work.hidden = !table;
+    if (error) return this.#refuse(file, error);
     const choices = [...table.columns.entries(), [-1, "The whole row"]];
     const select = h("select", { value: wordiest(table), onchange: () => this.#choose(Number(select.value)) }, options(choices));
-    const reread = () => (this.#read(file, Number(names.value)), this.#setup.querySelector("select").focus());
-    const headers = [[-1, "None"], ...table.top.map((row, index) => [index, row.filter(Boolean).join(", ").slice(0, 60)])];
-    const names = h("select", { value: table.header, onchange: reread }, options(headers));
-    fill(this.#setup, field("Header row", names), field("Column to decide about", select));
-    const skipped = table.header > 0 ? `, after ${counted(table.header, "title row")}` : "";
-    fill(this.#about, `${file.name}: ${counted(table.rows.length, "row")}${skipped}`);
-    this.#work.hidden = false;
+    this.#setup.append(field("Column to decide about", select));
     this.#choose(wordiest(table));
   }
 
@@ -103,7 +114,7 @@ export class Batch {
 
   #download() {
     const { delimiter } = this.#table;
-    const name = `${this.#file.name.replace(/\.[^.]*$/, "")}-decided.${delimiter === "\t" ? "tsv" : "csv"}`;
+    const name = `${this.#file.name.replace(/\.[^.]*$/, "")}-decided.${delimiter === "tab" ? "tsv" : "csv"}`;
     download(name, writeCsv(this.#run.cells(), delimiter), "text/csv");
   }
 }

@@ -10,10 +10,13 @@ const rounded = (value) => (value == null ? "" : Number(value.toFixed(4)));
 /** The columns that a question adds, as [name, function of its answer]. */
 function columnsFor(name, { type, criteria }) {
   if (type === "noul") return [[name, ({ noul }) => (noul >= 0.5 ? "yes" : "no")], [`${name}: p(yes)`, ({ noul }) => rounded(noul)]];
+  const words = (key) => (type === "score" ? criteria[key] : key);
+  const likeliest = ({ probabilities }) => Object.keys(criteria).reduce((best, key) => (probabilities[key] > probabilities[best] ? key : best));
   return [
-    [name, (answer) => answer.choice ?? rounded(answer.score)],
+    [name, (answer) => answer.choice ?? words(likeliest(answer))],
+    ...(type === "score" ? [[`${name}: score`, (answer) => rounded(answer.score)]] : []),
     [`${name}: confidence`, (answer) => rounded(answer.confidence)],
-    ...Object.keys(criteria).map((key) => [`${name}: p(${key})`, (answer) => rounded(answer.probabilities[key])]),
+    ...Object.keys(criteria).map((key) => [`${name}: p(${words(key)})`, (answer) => rounded(answer.probabilities[key])]),
   ];
 }
 

@@ -1,4 +1,4 @@
-"""The web UI's side of the server: its files, and its Markdown."""
+"""The web UI's side of the server: its files, its Markdown and its tables."""
 
 from slotwise.server.api.dialects.ui.routes import router
 from slotwise.server.api.dialects.ui.site import Site

@@ -1,10 +1,11 @@
-"""/ui/markdown"""
+"""/ui/markdown and /ui/table"""
 
 from typing import Annotated
 
-from fastapi import Response
+from fastapi import Request, Response
 from pydantic import Field, model_validator
 
+from slotwise.server.api.dialects.ui.table import table_json
 from slotwise.server.api.http.routing import Body, new_router
 from slotwise.server.markdown.bounded import render_all
 from slotwise.server.preparing import Preparers
@@ -12,7 +13,7 @@ from slotwise.server.preparing import Preparers
 MAX_CHARACTERS = 200_000
 
 router = new_router("UI")
-_renderers = Preparers()  # threads of its own, so that pages never hold up the preparing of prompts
+_threads = Preparers()  # of its own, so that pages never hold up the preparing of prompts
 
 
 class MarkdownBody(Body):
@@ -28,5 +29,12 @@ class MarkdownBody(Body):
 
 @router.post("/ui/markdown", include_in_schema=False)
 async def markdown(body: MarkdownBody) -> Response:
-    trees = await _renderers.run(render_all, body.texts, body.growing)
+    trees = await _threads.run(render_all, body.texts, body.growing)
     return Response(b"[" + b",".join(trees) + b"]", media_type="application/json")
+
+
+@router.post("/ui/table", include_in_schema=False)
+async def table(request: Request, name: str = "", delimiter: str = "", header: str = "") -> Response:
+    """The body is the file."""
+    content = await _threads.run(table_json, await request.body(), name, delimiter, header)
+    return Response(content, media_type="application/json")
