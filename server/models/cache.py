@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,17 @@ def atomically(target: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(target: Path, text: str, scratch: Path) -> None:
+    """For a few bytes, with no lock. `scratch` is a folder on the same disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = scratch / f".{secrets.token_hex(8)}"
+    try:
+        partial.write_text(text)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 The cache is read directly: importing huggingface_hub would cost every start time and memory.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -15,6 +16,8 @@ from slotwise.server.models.cache import atomically, cache_dir, locked, user_cac
 from slotwise.server.models.child import run_in_child
 from slotwise.server.models.choice import PREFERRED_QUANTS, Choice, HubRequest, choose, has_quant
 from slotwise.server.models.importer.checkpoint import TOKENIZER, TOKENIZER_CONFIG, usual_files, weight_names
+
+OUR_REFS = "slotwise"  # a folder under refs/
 
 log = logging.getLogger("slotwise")
 
@@ -32,7 +35,7 @@ class Fetched:
 def fetch(request: HubRequest, token: str, offline: bool) -> Fetched:
     if found := cached(request, any_quant=False):
         return found
-    if offline or os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
+    if is_offline(offline):
         if found := cached(request, any_quant=True):
             return found
         wanted = " ".join(filter(None, (request.repo, request.file or request.quant)))
@@ -49,6 +52,10 @@ def fetch(request: HubRequest, token: str, offline: bool) -> Fetched:
     return downloaded
 
 
+def is_offline(flag: bool) -> bool:
+    return flag or os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true")
+
+
 def hub_cache() -> Path:
     """Where huggingface_hub keeps its downloads, by its own rules."""
     environment = os.environ.get
@@ -58,7 +65,7 @@ def hub_cache() -> Path:
 
 
 def snapshot(repo: str, commit: str) -> Path:
-    return _repo_folder(repo) / "snapshots" / commit
+    return repo_folder(repo) / "snapshots" / commit
 
 
 def remember_listing(repo: str, commit: str, files: list[str]) -> None:
@@ -70,13 +77,21 @@ def remember_listing(repo: str, commit: str, files: list[str]) -> None:
 
 def was_listed(repo: str) -> bool:
     """Whether slotwise has ever asked the hub for it."""
-    return _listings(repo).is_dir()
+    return _listings(repo).is_dir() or (repo_folder(repo) / "refs" / OUR_REFS).is_dir()
+
+
+def listed_repos() -> list[str]:
+    return sorted(map(repo_of, cache_dir().glob("listings/*")))
+
+
+def repo_of(folder: Path) -> str:
+    return folder.name.removeprefix("models--").replace("--", "/")
 
 
 def cached(request: HubRequest, any_quant: bool) -> Fetched | None:
-    for commit in _known_commits(request.repo):
+    for commit in known_commits(request.repo):
         folder = snapshot(request.repo, commit)
-        present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+        present = files_in(folder)
         listing = None if any_quant else _listing(request.repo, commit)
         with suppress(StartupError):  # this commit has nothing that fits
             choice = choose(request, listing or present)
@@ -94,13 +109,32 @@ def cached(request: HubRequest, any_quant: bool) -> Fetched | None:
     return None
 
 
-def _known_commits(repo: str) -> list[str]:
-    """The main branch as other tools last saw it, then the commits that we listed, newest first."""
+def known_commits(repo: str) -> list[str]:
+    """The main branch as it was last downloaded, then the commits that we listed, newest first, or gave a ref."""
+    refs = repo_folder(repo) / "refs"
     listings = sorted(_listings(repo).glob("*.json"), key=lambda path: -path.stat().st_mtime_ns)
-    commits = [path.stem for path in listings]
+    ours = map(_commit_of, sorted(refs.glob(f"{OUR_REFS}/*")))
+    commits = [_commit_of(refs / "main"), *(path.stem for path in listings), *ours]
+    return [commit for commit in dict.fromkeys(commits) if commit.isalnum()]
+
+
+def _commit_of(ref: Path) -> str:
     with suppress(FileNotFoundError):
-        commits.insert(0, (_repo_folder(repo) / "refs" / "main").read_text().strip())
-    return [commit for commit in dict.fromkeys(commits) if commit]
+        return ref.read_text(errors="replace").strip()
+    return ""
+
+
+def files_in(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def partial_suffix(name: str) -> str:
+    """Ends the name of a file's unfinished download. It ties the versions of one file together."""
+    return f".slotwise-{hashlib.sha256(name.encode()).hexdigest()[:8]}.incomplete"
+
+
+def partial_files(repo: str) -> list[Path]:
+    return sorted(repo_folder(repo).glob("blobs/*.slotwise-*.incomplete"))
 
 
 def _listing(repo: str, commit: str) -> list[str] | None:
@@ -114,5 +148,5 @@ def _listings(repo: str) -> Path:
     return cache_dir() / "listings" / repo.replace("/", "--")
 
 
-def _repo_folder(repo: str) -> Path:
+def repo_folder(repo: str) -> Path:
     return hub_cache() / f"models--{repo.replace('/', '--')}"

@@ -11,6 +11,7 @@ from slotwise.server.models.converted import converted
 from slotwise.server.models.gguf_file import check_projector, first_shard
 from slotwise.server.models.importer import WEIGHT_TYPES
 from slotwise.server.models.importer.checkpoint import has_projector
+from slotwise.server.models.refs import protect_downloads
 
 DEFAULT_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -44,6 +45,7 @@ def locate(source: ModelSource) -> LocalModel:
     weight_type = source.weight_type.lower()
     if weight_type not in WEIGHT_TYPES:
         raise StartupError(f"unknown --weight-type {source.weight_type}: use {', '.join(WEIGHT_TYPES)}")
+    protect_downloads()
     try:
         if source.path:
             return _from_disk(source, weight_type)
