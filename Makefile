@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNELS := $(shell find slots/kernels -name "*.h" -o -name "*.cpp")
 LIBRARY := slots/kernels/library.abi3.so
+WHEEL_TOOLS := build/wheel-tools
 
-.PHONY: run test lint docs benchmark
+.PHONY: run test lint docs benchmark wheels
 
 # Pass flags like this: make run ARGS="-hf owner/model --port 8080"
 run: $(VENV)/.installed
@@ -14,7 +15,7 @@ run: $(VENV)/.installed
 test: lint
 	$(BIN)/python scripts/browser.py
 	$(BIN)/python scripts/prometheus.py
-	$(BIN)/python scripts/emulators.py
+	$(BIN)/python scripts/packages.py
 	$(BIN)/python -m compileall -q server slots
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
@@ -31,6 +32,11 @@ docs: $(VENV)/.installed
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.race --peer "$$($(BIN)/python scripts/engine.py peer)" $(ARGS)
+
+wheels:
+	$(PYTHON) -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/python -m pip install --quiet auditwheel build patchelf
+	$(WHEEL_TOOLS)/bin/python -m scripts.wheels
 
 $(VENV)/.engine:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "slotwise needs Python 3.11 or newer")'

@@ -5,6 +5,7 @@ source    print the folder of the engine's source, fetching it if need be
 peer      print the path of llama-server built from that source, building it (and llama-quantize) if need be
 """
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -18,6 +19,7 @@ import tarfile
 import tempfile
 import time
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 
 PROJECT = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
@@ -88,30 +90,42 @@ def archive() -> Path:
     return path
 
 
-def source() -> Path:
-    path = CACHE / "llama.cpp"
+def unpacked(path: Path, part: str) -> Path:
+    """`part` is the pattern of a folder in the archive."""
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=CACHE) as folder, tarfile.open(archive()) as tar:
             tar.extraction_filter = getattr(tarfile, "data_filter", None)  # absent before Python 3.11.4
             tar.extractall(folder)
-            next(Path(folder).glob("*/vendor/llama.cpp")).rename(path)
+            next(Path(folder).glob(part)).rename(path)
     return path
+
+
+def source() -> Path:
+    return unpacked(CACHE / "llama.cpp", "*/vendor/llama.cpp")
+
+
+def build_wheel(project: Path, options: list[str], folder: Path, *pip_options: str) -> None:
+    # The binding would also compile libcommon, which it never loads.
+    skip_common = CACHE / "skip-common.cmake"
+    skip_common.write_text("set(LLAMA_BUILD_COMMON OFF)\n")
+    arguments = shlex.join([f"-DCMAKE_PROJECT_INCLUDE={skip_common}", *options])
+    command = [*PIP, "wheel", "--verbose", "--no-deps", "--no-cache-dir", *pip_options, str(project)]
+    run_with_progress([*command, "--wheel-dir", str(folder)], CMAKE_ARGS=arguments)
+
+
+def require_compiler() -> None:
+    if not shutil.which((os.environ.get("CXX") or "c++").split()[0]):
+        sys.exit("slotwise needs a C++ compiler to build its engine: install g++ or clang")
 
 
 def install() -> None:
     name, options = backend()
     wheels = build_folder("wheel", options)
     if not wheels.exists():
-        if not shutil.which((os.environ.get("CXX") or "c++").split()[0]):
-            sys.exit("slotwise needs a C++ compiler to build its engine: install g++ or clang")
-        # The binding would also compile libcommon, which it never loads.
-        skip_common = CACHE / "skip-common.cmake"
-        skip_common.write_text("set(LLAMA_BUILD_COMMON OFF)\n")
-        arguments = shlex.join([f"-DCMAKE_PROJECT_INCLUDE={skip_common}", *options])
-        command = [*PIP, "wheel", "--verbose", "--no-deps", "--no-cache-dir", str(archive())]
+        require_compiler()
         say(f"Compiling llama.cpp for {name}. This happens once, and takes 5 to 10 minutes (more for CUDA).")
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            run_with_progress([*command, "--wheel-dir", f"{folder}/built"], CMAKE_ARGS=arguments)
+            build_wheel(archive(), options, Path(folder, "built"))
             Path(folder, "built").rename(wheels)
     wheel = str(next(wheels.glob("*.whl")))
     subprocess.run([*PIP, "install", "--quiet", "--no-deps", "--force-reinstall", wheel], check=True)
@@ -131,9 +145,8 @@ def peer() -> Path:
     return program
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] not in (["install"], ["source"], ["peer"]):
-        sys.exit(__doc__)
+@contextlib.contextmanager
+def locked_cache() -> Iterator[None]:
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         try:
@@ -141,6 +154,13 @@ if __name__ == "__main__":
         except BlockingIOError:
             say(f"Waiting for another build in {CACHE} to finish.")
             fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] not in (["install"], ["source"], ["peer"]):
+        sys.exit(__doc__)
+    with locked_cache():
         if sys.argv[1] == "install":
             install()
         else:
