@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from slotwise.slots.cache.match import later_runs
+from slotwise.slots.cache.misses import Misses
 from slotwise.slots.cache.pool import Pool
 from slotwise.slots.cache.store import SHORTEST
 from slotwise.slots.policy import Policy
@@ -26,6 +27,7 @@ class Planner:
         self.limits = pool.limits
         self._policy = policy
         self._stats = stats
+        self._misses = Misses(pool)
 
     def choose_running(self, slots: list[Slot]) -> list[Slot]:
         """Start and preempt `slots`, which come in order of rank. Returns those that run, which all fit the pool."""
@@ -89,6 +91,7 @@ class Planner:
 
     def release(self, slot: Slot) -> None:
         sequence = slot.sequence
+        self._misses.remember(slot.job, sequence)
         if self._reuse_minimum(slot) and sequence.shifted_at is not None and slot.job.finished:
             # Shifted cells are no exact prefix, but --cache-reuse can use them.
             self.pool.keep(sequence, len(sequence.cache))
@@ -129,6 +132,8 @@ class Planner:
             return Status.ASSIGNED
         if self._wants_stored_prefix(slot, cached, room):
             return Status.FETCHING
+        if job.started_at is None:
+            job.usage.cache_miss = self._misses.explain(job, source, cached)
         slot.sequence.scope = job.scope
         if source:
             self.pool.fork(source, slot.sequence, cached)

@@ -183,12 +183,13 @@ def _id_or_text(key: str) -> int | str:
 
 
 def timings(usage: Usage) -> Json:
-    """llama-server's `timings`."""
+    """llama-server's `timings`, and the reason for a cache miss."""
     computed = usage.prompt_tokens - usage.cached_tokens
     # The first token comes out of the prompt's last step.
     steps = max(usage.generated_tokens - 1, 0)
     return {
         "cache_n": usage.cached_tokens,
+        **(usage.cache_miss.as_json() if usage.cache_miss else {}),
         **_rates("prompt", computed, computed, usage.prompt_seconds),
         **_rates("predicted", usage.generated_tokens, steps, usage.generation_seconds),
         **(

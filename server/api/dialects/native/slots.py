@@ -1,6 +1,7 @@
 """/slots: what each slot is doing, and saving and restoring it. No one's text is shown."""
 
 import time
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Literal
 
@@ -12,6 +13,7 @@ from slotwise.server.api.http.routing import Body, Json, Loaded, Owner, json_rep
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.slot_files import SlotFiles
+from slotwise.slots.client import scope_of
 
 router = new_router("llama-server")
 
@@ -37,14 +39,18 @@ def _refuse_if_hidden(runtime: Runtime) -> None:
 
 
 @router.get("/slots")
-async def slots(runtime: Loaded, fail_on_no_slot: str | None = None) -> Response:
+async def slots(
+    runtime: Loaded, fail_on_no_slot: str | None = None, cache_salt: str = "", owner: Owner = ""
+) -> Response:
+    """The reason for a cache miss shows only to the API key, and the `cache_salt`, of the slot's request."""
     _refuse_if_hidden(runtime)
     if fail_on_no_slot and runtime.scheduler.pool_info().generating == runtime.limits.slots:
         raise RequestError("no slot available", 503, "unavailable_error")
-    return LargeJson(_describe(runtime, id) for id in range(runtime.limits.slots))
+    viewer = scope_of(owner, cache_salt)
+    return LargeJson(_describe(runtime, id, viewer) for id in range(runtime.limits.slots))
 
 
-def _describe(runtime: Runtime, id: int) -> Json:
+def _describe(runtime: Runtime, id: int, viewer: Hashable) -> Json:
     """An idle slot has handed its cells to the cache, and shows the counts of its last request."""
     scheduler = runtime.scheduler
     view: Json = {"id": id, "n_ctx": scheduler.limits.window, "speculative": bool(scheduler.draft_types)}
@@ -58,6 +64,7 @@ def _describe(runtime: Runtime, id: int) -> Json:
         "is_processing": slot.busy,
         "n_tokens": tokens,
         "n_cached": cached,
+        **(usage.cache_miss.as_json() if usage.cache_miss and slot.scope[0] == viewer else {}),
         "n_shared": slot.shared,
         "n_new": tokens - cached,
         "n_pending": len(slot.tokens) - tokens,
