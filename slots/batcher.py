@@ -189,6 +189,7 @@ class Batcher:
                 return None
         span = Span(slot.sequence.id, slot.sequence.cache.pos_next, job.tokens.slice(start, end), embed=embed)
         span.queries = [replace(query, index=query.index - start) for query in queries]
+        span.layers = job.layer_queries(start, end)
         span.encoded = job.encoded
         if end < len(job.tokens):
             span.embed = embed and (embed if embed.averaged else Embed())  # the rest is read at the end only

@@ -1,6 +1,7 @@
 """A request in flight: its tokens so far, and the events that its progress causes."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -11,7 +12,9 @@ from slotwise.slots.request import (
     Embed,
     Finished,
     FinishReason,
+    Floats,
     Generate,
+    LayerQuery,
     LogprobQuery,
     LogprobResult,
     Output,
@@ -20,6 +23,7 @@ from slotwise.slots.request import (
     Request,
     SampledToken,
     Scope,
+    Score,
     Usage,
 )
 from slotwise.slots.stats import Stats
@@ -76,6 +80,9 @@ class Job:
         self._window = window
         self._query_results: list[LogprobResult] = []  # until they are sent
         self._answered = 0
+        self._layers = request.goal.layers if isinstance(request.goal, Score) else ()
+        self._layer_sums: Sequence[Floats] = ()
+        self._summed = 0  # rows before this one are in those sums, even if a preemption has them computed again
         self._averages = isinstance(request.goal, Embed) and request.goal.averaged
         self._text = ReplyText(self.goal.stop if self.goal else ())
         self._indentation = Indentation(self.goal.min_indent if self.goal else 0)
@@ -103,11 +110,14 @@ class Job:
 
     @property
     def reusable(self) -> int:
-        """How much may come from the cache: a cell whose logits are wanted has to be computed."""
+        """How much may come from the cache: a cell whose logits or hidden state are wanted has to be computed."""
         if self.suspect or self._averages or (not self.request.reuse_cache and self.started_at is None):
             return 0
         unread = self.next_queries(1)
         limit = unread[0].index if unread else len(self.tokens) - 1
+        for query in self._layers:
+            if self._summed < query.rows.stop:
+                limit = min(limit, max(self._summed, query.rows.start))
         unsplit = self.request.unsplit_from
         return self.tokens.floor(limit if unsplit is None else min(limit, unsplit))
 
@@ -126,6 +136,14 @@ class Job:
     def next_queries(self, count: int) -> list[LogprobQuery]:
         return list(self.request.queries[self._answered : self._answered + count])
 
+    def layer_queries(self, start: int, end: int) -> list[LayerQuery]:
+        """What is left to sum among the tokens from `start` to `end`, indexed from `start`."""
+
+        def within(index: int) -> int:
+            return min(max(index, start, self._summed), end) - start
+
+        return [replace(one, rows=range(within(one.rows.start), within(one.rows.stop))) for one in self._layers]
+
     def start(self, cached: int) -> None:
         if self.started_at is None:
             self.started_at = time.perf_counter()
@@ -140,6 +158,9 @@ class Job:
         else:
             self._query_results += result.query_results
         self._answered += len(result.query_results)
+        if result.layer_sums:
+            self._layer_sums = list(np.add(self._layer_sums or 0, result.layer_sums, dtype=np.float32))
+            self._summed = max(self._summed, computed)
         self.encoded = None
         if not self.prefilled:
             self._stats.prompt_tokens += len(span.content)
@@ -164,7 +185,7 @@ class Job:
         self.suspect = False
         if not self.prefilled:
             self.prefilled = True
-            self.submission.push(Prefilled(self._index, self.usage, self._query_results))
+            self.submission.push(Prefilled(self._index, self.usage, self._query_results, self._layer_sums))
             self._query_results = []
         if self.goal is None or self.goal.max_tokens == 0:
             self._finish("length")

@@ -34,6 +34,14 @@ class LogprobResult:
 
 
 @dataclass(frozen=True, slots=True)
+class LayerQuery:
+    """Asks for the sum of the hidden states that enter a layer at these prompt tokens, each scaled to length 1."""
+
+    layer: int
+    rows: range
+
+
+@dataclass(frozen=True, slots=True)
 class SampledToken:
     """A token of the reply. It has `logprobs` only if the request asked for them."""
 
@@ -70,6 +78,8 @@ class Generate:
 @dataclass(frozen=True, slots=True)
 class Score:
     """Evaluate the prompt, answer the request's logprob queries, and finish."""
+
+    layers: tuple[LayerQuery, ...] = ()  # only if the backend's layers are readable, and the prompt has no image
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +164,7 @@ class Prefilled:
     index: int
     usage: Usage
     query_results: Sequence[LogprobResult] = ()
+    layer_sums: Sequence[Floats] = ()  # for each LayerQuery
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from slotwise.slots.request import Embed, Floats, LogprobQuery, LogprobResult, Marks, SampledToken, Sampler
+from slotwise.slots.request import Embed, Floats, LayerQuery, LogprobQuery, LogprobResult, Marks, SampledToken, Sampler
 from slotwise.slots.tokens import Media, TokenCache
 
 State = bytes | memoryview  # a sequence as the engine writes it out
@@ -116,6 +116,7 @@ class Span:
     repeats: int = 0  # further decodes, each of the token just sampled; the same for every span of a plan
     end_tokens: frozenset[int] = frozenset()  # these end the repeats
     opening: Sequence[int] = ()  # tokens that the reply must start with, computed in the same step as the prompt
+    layers: Sequence[LayerQuery] = ()  # indexed from the start of the span; some may have no rows in it
 
     @property
     def extra_cells(self) -> int:
@@ -148,6 +149,7 @@ class SpanResult:
     drafted: int = 0
     accepted: int = 0  # how many of the samples are in the KV cache already, because this step also computed them
     reading_seconds: float = 0.0  # of processor time for sampling and logprobs, which the request's settings decide
+    layer_sums: Sequence[Floats] = ()
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ from slotwise.slots.llama.step.batch import Batch
 from slotwise.slots.llama.step.context import ContextOptions, create_context, drafts_with_head, free_context, pooling_of
 from slotwise.slots.llama.step.draft_model import DraftModel
 from slotwise.slots.llama.step.head import Head
+from slotwise.slots.llama.step.layers import Layers
 from slotwise.slots.llama.step.marks import decode_marked
 from slotwise.slots.llama.step.seats import Seats
 from slotwise.slots.llama.step.sequences import EngineMemory, Sequences, remove_cells
@@ -64,6 +65,7 @@ class LlamaBackend:
             raise
         self._asynchronous = has_gpu()
         self.pooling = pooling_of(self._context)
+        self.layers = Layers(model, self._context)
         self._memory = memory = EngineMemory(self._context)
         self._sequences = Seats(memory, limits.seats) if limits.seats else Sequences(memory, self.limits)
         self._batch = Batch(max(self.limits.batch, self.limits.longest_span), model.needs_all_outputs)
@@ -110,6 +112,7 @@ class LlamaBackend:
         spans = self._sequences.place(planned)
         started = time.perf_counter()
         self._use_adapters(plan.adapters)
+        self.layers.prepare(spans)
         if self._switches:
             _set_embeddings(self._context, spans[0].embed is not None)
         text = []
@@ -196,6 +199,7 @@ class LlamaBackend:
             found = [rows.read(self._row(start + query.index), query.tokens, query.top) for query in span.queries]
             if span.sampler:
                 self._sample(span, span.sampler, start + len(span.content) + len(span.opening) - 1, result)
+            result.layer_sums = [self.layers.sum(query, start) for query in span.layers]
             result.query_results = found
         except NotFinite as error:
             result.error = error
