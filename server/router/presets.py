@@ -1,7 +1,7 @@
 """llama-server's preset file: an INI section of flags for each model."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -50,7 +50,7 @@ def canonical_name(name: str) -> str:
     return f"{repo}:{re.split(r'[-.]', quant)[-1].upper()}" if colon else name
 
 
-def read_presets(path: str) -> tuple[dict[str, Section], list[str]]:
+def read_presets(path: str, known: Container[str] = ()) -> tuple[dict[str, Section], list[str]]:
     """The sections by name, and warnings. configparser's comments, continued lines and repeated sections differ."""
     sections: dict[str, Section] = {}
     warnings: list[str] = []
@@ -61,7 +61,7 @@ def read_presets(path: str) -> tuple[dict[str, Section], list[str]]:
         place = f"{path}, line {number}"
         try:
             if heading := re.fullmatch(r"\[\s*([^\]\s][^\]]*?)\s*\]", line):
-                name = canonical_name(heading[1])
+                name = heading[1] if heading[1] in known else canonical_name(heading[1])  # Ollama's tags are no quants
                 sections[name] = Section()
             elif line and not (key and equals):
                 raise StartupError("expected [NAME] or KEY = VALUE")
