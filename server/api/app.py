@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from slotwise.server.api import apply_template
 from slotwise.server.api.dialects import (
     anthropic,
     embeddings,
@@ -34,7 +35,7 @@ from slotwise.server.tasks.slot_files import SlotFiles
 
 DIALECTS = [
     *(openai.DIALECT, responses.DIALECT, anthropic.DIALECT, systemone.DIALECT, openai_decisions.DIALECT),
-    *(embeddings.DIALECT, rerank.DIALECT, native.DIALECT, ollama.DIALECT, ops.DIALECT),
+    *(embeddings.DIALECT, rerank.DIALECT, native.DIALECT, ollama.DIALECT, ops.DIALECT, apply_template.DIALECT),
 ]
 
 

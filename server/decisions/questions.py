@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 from slotwise.server.conversation import Image
 from slotwise.server.errors import RequestError
 from slotwise.slots.request import Usage
+from slotwise.slots.tokens import TokenCache
 
 Kind = Literal["choice", "score", "noul"]
 
@@ -60,6 +61,8 @@ class Verdict:
 
 class Decider(Protocol):
     async def decide(self, query: Query) -> Verdict: ...
+
+    def first_prompt(self, query: Query) -> TokenCache: ...
 
 
 def bad_question(question_id: str, field: str, problem: str) -> RequestError:

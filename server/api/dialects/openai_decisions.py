@@ -10,6 +10,7 @@ from slotwise.server.api.http.dialect import Dialect
 from slotwise.server.api.http.routing import Body, Context, Json, Loaded, json_reply, new_router
 from slotwise.server.decisions.questions import Answer, Query, Question, bad_question, check_image_count
 from slotwise.server.errors import RequestError
+from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import as_text
 from slotwise.slots.client import scope_of
@@ -148,16 +149,19 @@ class DecisionBody(Body):
         return state, questions, urls
 
 
-@router.post("/v1/decisions")
-async def create_decision(body: DecisionBody, runtime: Loaded, context: Context) -> Response:
+async def read_query(body: DecisionBody, runtime: Runtime, owner: str) -> Query:
     state, questions, urls = await runtime.prepare(body.as_query)
     images = tuple(await load_images(runtime, urls)) if urls else ()
+    return Query(state, questions, images, scope_of(owner, body.prompt_cache_key))
+
+
+@router.post("/v1/decisions")
+async def create_decision(body: DecisionBody, runtime: Loaded, context: Context) -> Response:
+    query = await read_query(body, runtime, context.owner)
     try:
-        verdict = await runtime.service(Decisions).decide(
-            Query(state, questions, images, scope_of(context.owner, body.prompt_cache_key))
-        )
+        verdict = await runtime.service(Decisions).decide(query)
     except RequestError as error:
-        raise _in_our_terms(error, questions) from None
+        raise _in_our_terms(error, list(query.questions)) from None
     context.usages = verdict.usages
     answers = [question.answered(verdict.answers[str(index)]) for index, question in enumerate(body.questions)]
     usage = {

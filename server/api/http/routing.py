@@ -19,6 +19,7 @@ from slotwise.server.tasks.generations import Generations
 
 Json = dict[str, Any]
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 _MOST_BYTES_ON_LOOP = 256 << 10
 
@@ -52,6 +53,13 @@ class Body(FailFastModel):
         return data
 
 
+def validated(model: type[M], content: object) -> M:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        raise RequestError(validation_message(error.errors())) from None
+
+
 class _StrictJsonRequest(Request):
     model: Any = None  # the type of the route's body
 
@@ -65,10 +73,7 @@ class _StrictJsonRequest(Request):
     def _validated(self, data: bytes) -> Any:
         """FastAPI would validate on the event loop, but it passes an instance as it is."""
         content = parse_json(data)
-        try:
-            return self.model.model_validate(content) if hasattr(self.model, "model_validate") else content
-        except ValidationError as error:
-            raise RequestError(validation_message(error.errors())) from None
+        return validated(self.model, content) if hasattr(self.model, "model_validate") else content
 
 
 class _StrictJsonRoute(APIRoute):

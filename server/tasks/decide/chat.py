@@ -16,7 +16,9 @@ from slotwise.server.tasks.decide.cloze import MAX_ENDING_TOKENS, Caller, Cloze,
 from slotwise.server.tasks.decide.correction import Matrix, softmax
 from slotwise.server.tasks.decide.methods import METHODS, REVISION, Method, default_method, method_for
 from slotwise.server.tasks.decide.wording import Wording, as_text, wording_of
+from slotwise.slots.client import current_client
 from slotwise.slots.request import Usage
+from slotwise.slots.tokens import TokenCache
 
 _REMEMBERED_PRIORS = 4096
 _PRIORS_AT_ONCE = 16  # are tokenised together; this bounds their memory
@@ -75,6 +77,9 @@ class ChatDecider:
                 answers[asking.question.id] = _answer(asking, references)
         return Verdict(answers, sum(cloze.length for cloze in clozes), sum(cloze.cached for cloze in clozes), usages)
 
+    def first_prompt(self, query: Query) -> TokenCache:
+        return self._prepare(query)[0].clozes[0].prompt()
+
     def _prepare(self, query: Query) -> list[_Asking]:
         if query.state is None:
             raise RequestError("state: must not be null")
@@ -93,9 +98,12 @@ class ChatDecider:
         priors = [self._prior(asking, caller) for asking in askings]
         unknown = {prior: ask.method for prior, ask in zip(priors, askings, strict=True) if prior.references is None}
         prepared = await self._runtime.prepare(self._reference_clozes, unknown.values()) if unknown else []
+        stopwatch = current_client().stopwatch
         # One prior at a time, so that a client that times out and retries finds the earlier ones done.
         for (prior, method), clozes in zip(unknown.items(), prepared, strict=True):
+            stopwatch.enter("queue")  # another request may be computing it
             async with prior.computing:
+                stopwatch.enter("reply")
                 if prior.references is None:
                     usages += await fill(self._runtime, list(clozes.values()), caller)
                     prior.references = np.array([clozes[text].scores for text in method.reference_states])

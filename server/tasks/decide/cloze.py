@@ -24,6 +24,7 @@ from slotwise.server.tasks.prefill import prefill_all
 from slotwise.server.tasks.prompts import refuse_if_hopeless, rendered_tokens
 from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.request import LogprobQuery, Request, Score, Usage
+from slotwise.slots.tokens import TokenCache
 
 _QUESTION_GOES_HERE = "ZQXJ"
 _WAVE = 128  # requests queued at once: each holds a copy of the state
@@ -93,6 +94,12 @@ class Cloze:
         """The log-probability of each ending."""
         return np.array([node.logprob for node in self._ends])
 
+    def prompt(self) -> TokenCache:
+        """Up to the blank."""
+        prompt = self._opening.copy()
+        prompt.tokens.extend(self._question)
+        return prompt
+
     def _add(self, ending: list[int]) -> _Node:
         node = self._root
         for token in ending:
@@ -113,8 +120,8 @@ class Cloze:
             yield self._request(path, nodes, caller, forked=bool(branches)), nodes
 
     def _request(self, path: list[int], nodes: list[_Node], caller: Caller, forked: bool) -> Request:
-        prompt = self._opening.copy()
-        prompt.tokens.extend(self._question + path)
+        prompt = self.prompt()
+        prompt.tokens.extend(path)
         queries = [
             LogprobQuery(index, tuple(node.following)) for index, node in enumerate(nodes, len(prompt) - len(nodes))
         ]

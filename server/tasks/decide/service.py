@@ -10,6 +10,7 @@ from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.decide.calibration import Calibration, identity, read_calibration
 from slotwise.server.tasks.decide.chat import ChatDecider
 from slotwise.slots.client import current_client, serving
+from slotwise.slots.tokens import TokenCache
 
 _NO_DECIDER = "this model is served for embeddings; decisions need a chat model or a decision model"
 
@@ -79,6 +80,12 @@ class Decisions:
         if not (self._calibrations and same_adapters):
             return verdict
         return await self._runtime.prepare(self._calibrated, query, verdict)
+
+    async def first_prompt(self, query: Query) -> TokenCache:
+        """What the model reads for the first question."""
+        if self._decider is None:
+            raise RequestError(_NO_DECIDER, kind="not_supported_error")
+        return await self._runtime.prepare(self._decider.first_prompt, query)
 
     def _calibrated(self, query: Query, verdict: Verdict) -> Verdict:
         answers = dict(verdict.answers)

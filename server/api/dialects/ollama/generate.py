@@ -48,8 +48,7 @@ async def chat(body: OllamaChatBody, runtime: Loaded, context: Context, clock: T
     body.note_unmet(runtime)
     if not body.messages:
         return json_reply(load_reply(model, True, body.keep_alive))
-    turns, tools = await runtime.prepare(lambda: (list(turns_of(body.messages)), [t.as_tool() for t in body.tools]))
-    conversation = await _conversation(runtime, body, turns, tools)
+    conversation = await chat_of(body, runtime)
     generation = context.track(await generate.chat(runtime, conversation, body.task_options(runtime, context.owner)))
     return await Writer(generation, model, clock, chat=True, with_context=False).respond(body.stream)
 
@@ -60,9 +59,21 @@ async def complete(body: OllamaGenerateBody, runtime: Loaded, context: Context, 
     body.note_unmet(runtime)
     if not body.prompt and not body.suffix:
         return json_reply(load_reply(model, False, body.keep_alive))
+    generation = context.track(await generation_of(body, runtime, context.owner))
+    return await Writer(generation, model, clock, chat=False, with_context=not body.raw).respond(body.stream)
+
+
+async def chat_of(body: OllamaChatBody, runtime: Runtime) -> Conversation:
+    if not body.messages:
+        raise RequestError("messages: the list is empty")
+    turns, tools = await runtime.prepare(lambda: (list(turns_of(body.messages)), [t.as_tool() for t in body.tools]))
+    return await _conversation(runtime, body, turns, tools)
+
+
+async def generation_of(body: OllamaGenerateBody, runtime: Runtime, owner: str) -> generate.Generation:
     if body.raw and (body.system or body.template or body.context):
         raise RequestError("raw mode does not support template, system, or context")
-    options, bare = body.task_options(runtime, context.owner), _BARE_TEMPLATE.fullmatch(body.template)
+    options, bare = body.task_options(runtime, owner), _BARE_TEMPLATE.fullmatch(body.template)
     if body.template and not bare:
         runtime.service(Unmet).note("template")
     if body.suffix:
@@ -82,8 +93,7 @@ async def complete(body: OllamaGenerateBody, runtime: Loaded, context: Context, 
             generation = await runtime.prepare(_after_context, runtime, body.context, conversation, options)
         else:
             generation = await generate.chat(runtime, conversation, options)
-    writer = Writer(context.track(generation), model, clock, chat=False, with_context=not body.raw)
-    return await writer.respond(body.stream)
+    return generation
 
 
 async def _conversation(

@@ -10,6 +10,7 @@ from pydantic import Field
 from slotwise.server.api.common.conversation import ConversationBody, ToolMode, is_open_ended
 from slotwise.server.api.common.logprobs import lazy_entries
 from slotwise.server.api.common.options import TopCount
+from slotwise.server.api.common.prompt_reply import conversation_reply
 from slotwise.server.api.dialects.openai import envelope
 from slotwise.server.api.dialects.openai.messages import ChatMessage
 from slotwise.server.api.dialects.openai.tools import ChatTool, ToolChoice, toolbox
@@ -21,10 +22,7 @@ from slotwise.server.parsers.parts import CallArguments, CallStart, Part, Reason
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import generate
 from slotwise.server.tasks.options import Options
-from slotwise.server.tasks.prompts import chat_text
 from slotwise.server.tasks.replies import Delta, Event, Reply
-from slotwise.server.templates.system_prompt import with_system_prompt
-from slotwise.server.templates.tokenizer import unescape
 from slotwise.slots.request import Finished, Prefilled, SampledToken
 
 router = new_router("OpenAI")
@@ -155,8 +153,5 @@ async def chat_input_tokens(body: ChatBody, runtime: Loaded) -> Response:
     return json_reply({"object": "response.input_tokens", "input_tokens": count})
 
 
-@router.post("/apply-template")
 async def apply_template(body: ChatBody, runtime: Loaded) -> Response:
-    conversation = with_system_prompt(await body.conversation(runtime), runtime.system_prompt)
-    prompt = await runtime.prepare(chat_text, runtime, conversation)
-    return json_reply({"prompt": unescape(prompt).replace(IMAGE_MARK, "<__media__>")})
+    return await conversation_reply(runtime, await body.conversation(runtime))

@@ -14,6 +14,7 @@ from slotwise.server.api.dialects.responses.store import MAX_BYTES, ResponseStor
 from slotwise.server.api.dialects.responses.writer import ResponseWriter
 from slotwise.server.api.http.routing import Context, Json, Loaded, Owner, json_reply, new_router
 from slotwise.server.api.http.streaming import EventStream
+from slotwise.server.conversation import Conversation
 from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks import generate
@@ -48,6 +49,10 @@ async def _items(body: ResponsesBody, runtime: Runtime, store: ResponseStore, ow
         return [*map(Item.model_validate, earlier), *later]
 
     return await runtime.prepare(parse)
+
+
+async def conversation_of(body: ResponsesBody, runtime: Runtime, store: ResponseStore, owner: str) -> Conversation:
+    return await body.as_conversation(runtime, await _items(body, runtime, store, owner))
 
 
 def _as_json(items: list[Item]) -> bytes:
@@ -90,8 +95,7 @@ async def create_response(body: ResponsesBody, runtime: Loaded, store: AppStore,
 @router.post("/v1/responses/input_tokens")
 @router.post("/responses/input_tokens", include_in_schema=False)
 async def response_input_tokens(body: ResponsesBody, runtime: Loaded, store: AppStore, owner: Owner) -> Response:
-    conversation = await body.as_conversation(runtime, await _items(body, runtime, store, owner))
-    count = await generate.count_tokens(runtime, conversation)
+    count = await generate.count_tokens(runtime, await conversation_of(body, runtime, store, owner))
     return json_reply({"object": "response.input_tokens", "input_tokens": count})
 
 

@@ -19,6 +19,7 @@ from slotwise.server.tasks.overflow import overflow
 from slotwise.server.tasks.prefill import prefill_all
 from slotwise.slots.abandonment import stop_if_abandoned
 from slotwise.slots.request import Request
+from slotwise.slots.tokens import TokenCache
 
 _READOUTS: dict[ReadoutKind, type[Readout]] = {
     ReadoutKind.LABEL_LOGITS: LabelLogits,
@@ -58,6 +59,9 @@ class TrainedDecider:
         }
         usages = [event.usage for event in done]
         return Verdict(answers, sum(u.prompt_tokens for u in usages), sum(u.cached_tokens for u in usages), usages)
+
+    def first_prompt(self, query: Query) -> TokenCache:
+        return self._plan(query)[1][0].request.prompt
 
     def _plan(self, query: Query) -> tuple[list[Item], list[Pass]]:
         limits = self._runtime.limits
