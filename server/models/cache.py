@@ -14,12 +14,17 @@ log = logging.getLogger("slotwise")
 
 def cache_dir() -> Path:
     if chosen := os.environ.get("SLOTWISE_CACHE"):
-        return Path(chosen).expanduser()
+        return expanded(chosen)
     return user_cache_home() / "slotwise"
 
 
 def user_cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+
+
+def expanded(path: str) -> Path:
+    """Unlike Path.expanduser, it does not raise for a user with no home, as in some containers."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager

@@ -3,11 +3,11 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from huggingface_hub import HfApi, constants, hf_hub_url, scan_cache_dir
+from huggingface_hub import HfApi, constants, hf_hub_url
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import build_hf_headers
 from huggingface_hub.utils.tqdm import tqdm
@@ -104,23 +104,6 @@ def _showing(file: RemoteFile, report: Report | None) -> Iterator[Progress]:
 
     with bar:
         yield progress
-
-
-def delete(repo: str, paths: Collection[Path]) -> None:
-    """Remove these files of a snapshot, or all that are in these folders, from every snapshot of the repository."""
-    cache, snapshots = scan_cache_dir(hub_cache()), snapshot(repo, "")
-    names = [Path(*path.relative_to(snapshots).parts[1:]) for path in paths]
-    files = [
-        file
-        for found in cache.repos
-        if (found.repo_type, found.repo_id) == ("model", repo)
-        for revision in found.revisions
-        for file in revision.files
-        if any(file.file_path.is_relative_to(revision.snapshot_path / name) for name in names)
-    ]
-    cache.delete_files(*files).execute()
-    if any(path.is_file() for path in paths):  # the library only logs a failure
-        raise StartupError(f"cannot delete from {snapshots.parent}: check its permissions")
 
 
 @contextmanager

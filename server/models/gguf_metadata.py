@@ -22,6 +22,14 @@ class Metadata:
     values: dict[str, Any]
     parameters: int
     infills: bool
+    tensors: tuple[str, ...] = ()  # the names of those in the first shard
+
+    @property
+    def quant(self) -> str:
+        from gguf import LlamaFileType  # slow to import
+
+        names = (kind.name for kind in LlamaFileType if kind == self.values.get("general.file_type"))
+        return re.sub("^(MOSTLY|ALL)_", "", next(names, "unknown"))
 
 
 def read_metadata(path: Path, longest_array: int = 0) -> Metadata:
@@ -30,7 +38,7 @@ def read_metadata(path: Path, longest_array: int = 0) -> Metadata:
     header = checked_header(first, partial(_KeepingHeader, longest_array=min(longest_array, _LONGEST_ARRAY)))
     assert isinstance(header, _KeepingHeader)
     parameters = header.parameters + sum(checked_header(shard).parameters for shard in rest)
-    return Metadata(header.values, parameters, header.infills)
+    return Metadata(header.values, parameters, header.infills, tuple(header.tensors))
 
 
 class _KeepingHeader(Header):
@@ -39,6 +47,7 @@ class _KeepingHeader(Header):
         self._longest_array = longest_array
         self.values: dict[str, Any] = {}
         self.infills = False
+        self.tensors: list[str] = []
 
     def read_file_size(self) -> int:
         size = super().read_file_size()
@@ -55,6 +64,12 @@ class _KeepingHeader(Header):
             self.values[key] = self._items(kind, count) if count <= self._longest_array else []
         self.offset = start
         super().read_entry()
+
+    def tensor_end(self) -> int:
+        start = self.offset
+        self.tensors.append(self.string().decode(errors="replace"))
+        self.offset = start
+        return super().tensor_end()
 
     def _items(self, kind: int, count: int) -> list[Any]:
         if kind == STRING:

@@ -188,7 +188,7 @@ def _receive_range(file: RemoteFile, progress: Progress) -> None:
 
 
 def _is_intact(file: RemoteFile) -> bool:
-    """The hub's ETag is a large file's SHA-256, and a small one's id in Git. A mirror's may be a SHA-1, or no digest."""
+    """The hub's ETag is a large file's SHA-256, or a small one's Git id. A mirror's may be a SHA-1, or no digest."""
     size = file.received()
     digests = {64: [hashlib.sha256()], 40: [hashlib.sha1(b"blob %d\0" % size), hashlib.sha1()]}.get(len(file.etag), [])
     with file.partial.open("rb+") as partial:

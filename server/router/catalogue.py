@@ -4,17 +4,17 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
 from slotwise.server.flags.text_files import read_text_file
-from slotwise.server.models import hub
+from slotwise.server.loading.engine_options import model_source
 from slotwise.server.models.child import run_in_child
-from slotwise.server.models.choice import HubRequest
-from slotwise.server.models.locate import DEFAULT_REPO
-from slotwise.server.router import sources
+from slotwise.server.models.converted import weight_type_of
+from slotwise.server.models.found import Found
+from slotwise.server.models.locate import DEFAULT_REPO, on_disk
+from slotwise.server.models.ollama_store import ollama_problem
 from slotwise.server.router.presets import (
     EVERY_MODEL,
     FLAGS,
@@ -26,11 +26,12 @@ from slotwise.server.router.presets import (
     read_presets,
 )
 from slotwise.server.router.preview import Preview, file_stamp, preview
-from slotwise.server.router.sources import Found
+from slotwise.server.router.sources import served_models
 
 log = logging.getLogger("slotwise")
 
 _STOP_SECONDS = 10
+_CONFIGURED = ("preset", "models_dir")
 _TEXT_FILES = ("chat_template_file", "system_prompt_file", "grammar_file", "json_schema_file")
 
 
@@ -40,7 +41,7 @@ class ModelSpec:
 
     name: str
     settings: Settings
-    source: str = field(default="preset", compare=False)  # or "cache" or "models_dir"
+    source: str = field(default="preset", compare=False)  # or "cache", "models_dir", or another program's folder
     options: Options = field(default_factory=dict, compare=False)
     found: Found | None = field(default=None, compare=False)  # nothing if it has yet to be downloaded
     preview: Preview = field(default=Preview(), compare=False)
@@ -75,31 +76,35 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
     for name in _TEXT_FILES:  # or every model would fail as it loads
         if path := getattr(settings, name):
             read_text_file(path, FLAGS[name].spellings[-1])
-    sections, warnings = read_presets(settings.models_preset) if settings.models_preset else ({}, [])
+    models = served_models(settings)
+    sections, warnings = read_presets(settings.models_preset, models) if settings.models_preset else ({}, [])
     for warning in warnings:
         log.warning("%s", warning)
     shared = sections.pop(EVERY_MODEL, Section())
     typed = {name: given for name, given in options_of(settings.arguments).items() if name not in ROUTERS_OWN}
-    in_folder = sources.in_folder(Path(settings.models_dir).expanduser()) if settings.models_dir else {}
-    on_disk = sources.in_cache() | in_folder
     specs, hidden = [], set()
-    for name in sorted(on_disk.keys() | sections.keys()):
+    for name in sorted(models.keys() | sections.keys()):
         section = sections.get(name, Section())
-        source = "preset" if name in sections else "models_dir" if name in in_folder else "cache"
+        source = "preset" if name in sections else models[name].source.replace("converted", "cache")
         traits = shared.traits | section.traits
         try:
             options = shared.options | section.options | typed
-            spec = _combine(name, source, on_disk.get(name), options, traits, settings)
+            spec = _combine(name, source, models.get(name), options, traits, settings)
         except StartupError as error:
             raise StartupError(f"model {name!r}: {error}") from None
         specs.append(spec)
         if traits.get("dedup-cache-models") and source == "preset" and spec.found:
             hidden.add(spec.found.path)
-    specs = [spec for spec in specs if not (spec.source == "cache" and spec.found and spec.found.path in hidden)]
+    specs = [spec for spec in specs if spec.source in _CONFIGURED or not (spec.found and spec.found.path in hidden)]
+    aliases = {alias for spec in specs for alias in spec.aliases}
+    # What another program downloads must not stop a router that has the same name for a model of its own.
+    specs = [spec for spec in specs if spec.source in (*_CONFIGURED, "cache") or spec.name not in aliases]
     _refuse_clashes(specs)
     for spec in specs:
         if spec.problem:
             log.warning("model %r cannot load: %s", spec.name, spec.problem)
+        elif spec.found and spec.found.warning:
+            log.warning("%s", spec.found.warning)
     return specs
 
 
@@ -133,6 +138,8 @@ def with_download(spec: ModelSpec) -> ModelSpec:
 
 def _with_files(spec: ModelSpec, found: Found | None) -> ModelSpec:
     settings, seen = spec.settings, preview(found.path if found else None)
+    if found and (problem := ollama_problem(found)):
+        seen = replace(seen, problem=problem, stamp=file_stamp(found.path))
     if settings.embeddings or settings.reranking:
         seen = replace(seen, purpose="reranking" if settings.reranking or settings.pooling == "rank" else "embeddings")
     elif spec.options and not spec.options.keys() & {"embeddings", "reranking"}:
@@ -147,6 +154,8 @@ def _with_files(spec: ModelSpec, found: Found | None) -> ModelSpec:
 def _naming(found: Found) -> Options:
     if found.repo and found.path.is_dir():  # so that it shares its converted file with -hf
         return {"hf_repo": [("--hf-repo", found.repo)]}
+    if found.source == "converted":
+        return {"hf_repo": [("--hf-repo", found.repo)], "weight_type": [("--weight-type", weight_type_of(found))]}
     projector: Options = {"mmproj": [("--mmproj", str(found.projector))]} if found.projector else {}
     return {"model": [("--model", str(found.path))], **projector}
 
@@ -159,10 +168,7 @@ def _settings_of(options: Options, router: Settings) -> Settings:
 
 
 def _files_of(settings: Settings) -> Found | None:
-    if settings.model:
-        return Found(Path(settings.model).expanduser())
-    fetched = hub.cached(HubRequest.parse(settings.hf_repo or DEFAULT_REPO, settings.hf_file), any_quant=True)
-    return Found(fetched.path, fetched.projector) if fetched else None
+    return on_disk(model_source(settings))
 
 
 def _refuse_clashes(specs: Iterable[ModelSpec]) -> None:

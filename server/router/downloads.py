@@ -9,7 +9,6 @@ from pathlib import Path
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.models.child import run_in_child
 from slotwise.server.models.choice import HubRequest
-from slotwise.server.models.gguf_file import shard_paths
 from slotwise.server.router.children import Child
 from slotwise.server.router.entry import Entry
 from slotwise.server.router.fleet import Fleet
@@ -76,7 +75,7 @@ class Downloads:
         return self.running[name]
 
     async def stop(self, download: Download) -> None:
-        """The files that are whole stay, so starting again skips them."""
+        """What has arrived stays, so starting again resumes it."""
         download.stopped = True
         if download.child:
             download.child.stop(_STOP_SECONDS)
@@ -86,19 +85,18 @@ class Downloads:
     async def delete(self, entry: Entry) -> None:
         self._require("delete")
         if entry.spec.source != "cache" or not (found := entry.spec.found):
-            raise RequestError(f"model {entry.name!r} is not removable: only downloads are")
+            raise RequestError(f"model {entry.name!r} is not removable: only slotwise's downloads are")
         others = [one.spec.found for one in self._fleet.entries.values() if one is not entry and one.spec.found]
-        in_use = {path for other in others for path in (other.path, other.projector)}
-        paths = [path for path in (*shard_paths(found.path), found.projector) if path and path not in in_use]
+        in_use = {path for other in others for path in (other.path, other.projector) if path}
         if found.path in in_use:
             raise RequestError(f"model {entry.name!r} is not removable: a preset uses its file")
-        await asyncio.shield(self._delete(entry, found.repo, paths))  # the listing must follow, even if no one waits
+        await asyncio.shield(self._delete(entry, in_use))  # the listing must follow, even if no one waits
 
-    async def _delete(self, entry: Entry, repo: str, paths: list[Path]) -> None:
+    async def _delete(self, entry: Entry, in_use: set[Path]) -> None:
         await self._fleet.unload(entry, "it is being deleted")
         try:
-            function = "slotwise.server.models.download:delete"
-            await asyncio.to_thread(run_in_child, f"deleting {entry.name}", function, repo, paths)
+            function = "slotwise.server.models.removal:remove_with_conversions"
+            await asyncio.to_thread(run_in_child, f"deleting {entry.name}", function, entry.spec.found, in_use)
             await self._fleet.rescan()
         except StartupError as error:
             raise RequestError(str(error), 500, "server_error") from None

@@ -52,7 +52,7 @@ class Fleet:
             return next(iter(self.entries.values()))
         if len(name) > _LONGEST_NAME:
             return None
-        for wanted in (name, own_name(name), canonical_name(own_name(name))):
+        for wanted in (name, own_name(name), canonical_name(own_name(name)), f"{name}:latest"):
             for entry in self.entries.values():
                 if wanted == entry.name or wanted in entry.spec.aliases:
                     return entry
