@@ -74,7 +74,7 @@ class Runtime:
             self.backend = LlamaBackend(self.model, options, self.projector, draft)
             opened.callback(self.backend.close)
         except EngineError as error:
-            raise StartupError(f"cannot load {local.path}: {error}") from None
+            raise local.refusal(error) from None
         self.fingerprint = file_fingerprint(local.path)
         self.cell_fingerprint = cell_fingerprint(settings, options, self.fingerprint, projector)
         self.weights_digest = weights_digest(settings, local.path, projector)
