@@ -52,7 +52,7 @@ def measure(settings: Settings) -> Needs:
                 least = estimate(replace(settings, ctx_size=settings.fit_ctx * shares))
             return Needs(least, most)
     except EngineError as error:
-        raise StartupError(f"cannot load {local.path}: {error}") from None
+        raise local.refusal(error) from None
 
 
 def taken_by(runtime: Runtime, needs: Needs) -> Estimate:
