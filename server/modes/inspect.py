@@ -65,7 +65,7 @@ def _report(settings: Settings) -> dict[str, Any]:
             purpose = purpose_of(model, settings)
             warn_of_unmet(settings, model, context_options(settings, purpose))
     except EngineError as error:
-        raise StartupError(f"cannot load {local.path}: {error}") from None
+        raise local.refusal(error) from None
     return {
         "file": str(local.path),
         "name": model.metadata.get("general.name", ""),
