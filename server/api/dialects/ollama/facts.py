@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -48,7 +47,7 @@ def _read(path: Path, changed: float) -> Facts:
         kind, quant = "safetensors", next((tensor.dtype for tensor in tensors if len(tensor.shape) > 1), "")
     else:
         files, metadata = shard_paths(path), read_metadata(path, _SHORT_ARRAY)
-        kind, quant = "gguf", _quant(metadata.values.get("general.file_type"))
+        kind, quant = "gguf", metadata.quant
     size = sum(file.stat().st_size for file in files)
     return Facts(metadata, kind, quant, size, file_fingerprint(files[0]), changed)
 
@@ -63,9 +62,3 @@ def _as_gguf_keys(folder: Path) -> dict[str, object]:
         f"{family}.embedding_length": config.get("hidden_size", 0),
         **chat_templates(folder, checkpoint.read_json(folder / checkpoint.TOKENIZER_CONFIG, optional=True)),
     }
-
-
-def _quant(file_type: object) -> str:
-    from gguf import LlamaFileType  # slow to import
-
-    return next((re.sub("^(MOSTLY|ALL)_", "", kind.name) for kind in LlamaFileType if kind == file_type), "unknown")
