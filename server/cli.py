@@ -25,6 +25,7 @@ MODES = {
     "decide": "answer questions about a text, or about each row of a table",
     "calibrate": "teach one question from labelled examples",
     "inspect": "describe a model, and the memory that these flags need",
+    "models": "list, pull or remove models",
 }
 
 

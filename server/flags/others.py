@@ -125,7 +125,7 @@ _REFUSED = {
         --ui-config --webui-config V $UI_CONFIG
         --ui-config-file --webui-config-file V $UI_CONFIG_FILE""",
     "images come only from hosts that you list; see --help": "--media-allow-private-urls $MEDIA_ALLOW_PRIVATE_URLS",
-    "`hf cache ls` lists the downloads": "-cl --cache-list",
+    "`slotwise models` lists the downloads": "-cl --cache-list",
     "slotwise has nothing like it": """
         --no-escape
         --reuse-port $REUSE_PORT

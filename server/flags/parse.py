@@ -30,12 +30,15 @@ def parse_settings(
     """`kind` is Settings, or a subclass that adds a mode's own flags. `file_values` come from a file already read."""
     flags = flags_of(kind)
     ignored: dict[str, str] = {}
-    values = from_environment(environment, flags, ignored) | _from_arguments(list(arguments), flags, ignored)
+    operands: list[str] | None = [] if hasattr(kind, "operands") else None  # the words that are no flags
+    values = from_environment(environment, flags, ignored) | _from_arguments(list(arguments), flags, ignored, operands)
     if file_values is None:
         file_values = from_file(values["config"], flags, ignored) if "config" in values else {}
     values |= without_overridden(file_values, values.keys())
     if values.get("ctx_size") == 0:  # unlike no -c at all, this asks for the whole trained length
         values.setdefault("fit_ctx", sys.maxsize)
+    if operands:
+        values["operands"] = tuple(operands)
     is_router = _starts_router(values, flags, ignored)
     warnings = tuple(f"{name} has no effect: {why}" for name, why in ignored.items())
     settings = kind(
@@ -59,9 +62,11 @@ def sampling_choices(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in chosen.items() if value is not None}
 
 
-def _from_arguments(arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str]) -> dict[str, Any]:
+def _from_arguments(
+    arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str], operands: list[str] | None
+) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for name, spelling, text in split_arguments(arguments, flags, ignored):
+    for name, spelling, text in split_arguments(arguments, flags, ignored, operands):
         flag = flags[name]
         name = flag.into or name
         if flag.parse is None:
@@ -73,12 +78,15 @@ def _from_arguments(arguments: list[str], flags: dict[str, Flag], ignored: dict[
 
 
 def split_arguments(
-    arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str]
+    arguments: list[str], flags: dict[str, Flag], ignored: dict[str, str], operands: list[str] | None = None
 ) -> Iterator[tuple[str, str, str | None]]:
     """Each flag's field, its spelling, and the text of its value if it has one."""
     names = {spelling: name for name, flag in flags.items() for spelling in flag.spellings + flag.negations}
     others = {spelling: other for other in other_flags() for spelling in other.spellings}
     while arguments:
+        if operands is not None and not arguments[0].startswith("-"):
+            operands.append(arguments.pop(0))
+            continue
         spelling, has_value, text = arguments.pop(0).partition("=")
         if spelling.startswith("--"):
             spelling = spelling.replace("_", "-")
