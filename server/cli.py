@@ -16,7 +16,7 @@ from slotwise.server.modes.process import apply_to_process
 
 __all__ = ["MODES", "apply_to_process", "main"]
 
-_INTERRUPTED = 130
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
 # Each is a module of slotwise.server.modes with `main(settings)`, and `Flags` if it has flags of its own.
 MODES = {
     "serve": "answer HTTP requests (the default)",
@@ -32,12 +32,17 @@ MODES = {
 def main(arguments: Sequence[str] | None = None, mode: Any = None) -> int:
     """`mode` replaces the built-in ones."""
     try:
-        return _run(list(sys.argv[1:] if arguments is None else arguments), mode)
+        status = _run(list(sys.argv[1:] if arguments is None else arguments), mode)
+        print(end="", flush=True)  # here, where a closed pipe is caught
+        return status
     except StartupError as error:
         print(f"slotwise: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
 
 
 def _run(arguments: list[str], mode: Any) -> int:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import fields
 from string import Template
 
 from slotwise.server.flags.parse import flags_of
@@ -10,6 +11,7 @@ from slotwise.server.flags.spec import Flag
 from slotwise.server.flags.table import Settings
 
 Groups = dict[tuple[str, ...], list[Flag]]  # the flags, by the modes that take them
+Actions = dict[str, str]  # the words that may follow a mode, as in `models pull`
 
 
 class _Script(Template):
@@ -23,7 +25,9 @@ _slotwise() {
     [[ $word == = ]] && word=
     [[ $flag == = ]] && flag=${COMP_WORDS[COMP_CWORD-2]}
     case ${COMP_WORDS[1]} in @@modes) mode=${COMP_WORDS[1]} ;; esac
-    ((COMP_CWORD == 1)) && [[ $word != -* ]] && { COMPREPLY=($(compgen -W '@@names' -- "$word")); return; }
+    [[ $word == -* ]] || case "$COMP_CWORD $mode" in
+@@names
+    esac
 @@flags
     COMPREPLY=($(compgen -W "$offers" -- "$word"))
 }
@@ -34,9 +38,11 @@ _ZSH = _Script("""\
 _slotwise() {
     local mode=@@default
     local -a specs names=(@@names)
+    local -A actions=(@@actions)
     if ((CURRENT == 2)) && [[ $PREFIX != -* ]]; then _describe mode names; return; fi
     case $words[2] in @@modes) mode=$words[2]; shift words; ((CURRENT--)) ;; esac
 @@flags
+    [[ $actions[$mode] ]] && specs+=("1:action:($actions[$mode])")
     _arguments : $specs
 }
 # This file may be sourced, or found on $fpath.
@@ -62,36 +68,49 @@ def completion_script(shell: str, modes: dict[str, str], kinds: dict[str, type[S
     groups: Groups = {}
     for flag, names in takers.items():
         groups.setdefault(names, []).append(flag)
+    actions = {
+        mode: " ".join(field.metadata["actions"])
+        for mode, kind in kinds.items()
+        for field in fields(kind)
+        if "actions" in field.metadata
+    }
     script, write = {"bash": (_BASH, _bash), "zsh": (_ZSH, _zsh), "fish": (_FISH, _fish)}[shell]
-    return script.substitute(write(modes, groups), default=next(iter(modes)))
+    return script.substitute(write(modes, actions, groups), default=next(iter(modes)))
 
 
-def _bash(modes: dict[str, str], groups: Groups) -> dict[str, str]:
+def _bash(modes: dict[str, str], actions: Actions, groups: Groups) -> dict[str, str]:
     lines = []
     for names, flags in groups.items():
         lines += [f"    case $mode in {'|'.join(names)})", "        case $flag in"]
         lines += [f"            {'|'.join(flag.spellings)}) {_bash_value(flag)} ;;" for flag in flags if flag.parse]
         spellings = " ".join(spelling for flag in flags for spelling, _ in _described(flag))
         lines += ["        esac", f"        offers+=' {spellings}' ;;", "    esac"]
-    return {"modes": "|".join(modes), "names": " ".join(modes), "flags": "\n".join(lines)}
+    places = {"'1 '*": " ".join(modes)} | {f"'2 {mode}'": words for mode, words in actions.items()}
+    offers = [f"        {place}) {_bash_offer(words)} ;;" for place, words in places.items()]
+    return {"modes": "|".join(modes), "names": "\n".join(offers), "flags": "\n".join(lines)}
+
+
+def _bash_offer(words: str) -> str:
+    return f"""COMPREPLY=($(compgen -W '{words}' -- "$word")); return"""
 
 
 def _bash_value(flag: Flag) -> str:
     if flag.choices:
-        return f"""COMPREPLY=($(compgen -W '{" ".join(flag.choices)}' -- "$word")); return"""
+        return _bash_offer(" ".join(flag.choices))
     if flag.takes_path:
         return f"compopt -o {'dirnames' if flag.takes_folder else 'default'}; return"
     return "return"
 
 
-def _zsh(modes: dict[str, str], groups: Groups) -> dict[str, str]:
+def _zsh(modes: dict[str, str], actions: Actions, groups: Groups) -> dict[str, str]:
     lines = []
     for names, flags in groups.items():
         lines.append(f"    case $mode in {'|'.join(names)}) specs+=(")
         lines += [f"        {shlex.quote(spec)}" for flag in flags for spec in _zsh_specs(flag)]
         lines.append("    ) ;; esac")
     described = shlex.join(f"{name}:{summary}" for name, summary in modes.items())
-    return {"modes": "|".join(modes), "names": described, "flags": "\n".join(lines)}
+    pairs = shlex.join(word for pair in actions.items() for word in pair)
+    return {"modes": "|".join(modes), "names": described, "actions": pairs, "flags": "\n".join(lines)}
 
 
 def _zsh_specs(flag: Flag) -> Iterator[str]:
@@ -105,7 +124,7 @@ def _zsh_specs(flag: Flag) -> Iterator[str]:
         yield f"*{spelling}[{escape(text)}]{value}"
 
 
-def _fish(modes: dict[str, str], groups: Groups) -> dict[str, str]:
+def _fish(modes: dict[str, str], actions: Actions, groups: Groups) -> dict[str, str]:
     def complete(condition: str, *options: str) -> str:
         return shlex.join(["complete", "-c", "slotwise", "-n", condition, *options])
 
@@ -115,8 +134,9 @@ def _fish(modes: dict[str, str], groups: Groups) -> dict[str, str]:
         for flag in flags
         for spelling, text in _described(flag)
     ]
-    first_word = "test (count (commandline -opc)) = 1"
-    described = [complete(first_word, "-a", name, "-d", summary) for name, summary in modes.items()]
+    place = "test (count (commandline -opc)) ="
+    described = [complete(f"{place} 1", "-a", name, "-d", summary) for name, summary in modes.items()]
+    described += [complete(f"__slotwise_mode {mode}; and {place} 2", "-a", words) for mode, words in actions.items()]
     return {"modes": " ".join(modes), "names": "\n".join(described), "flags": "\n".join(lines)}
 
 

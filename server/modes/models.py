@@ -32,7 +32,7 @@ _COLUMNS = ("name", "size", "quant", "purpose", "source", "path")
 class Flags(Settings):
     """The models mode: slotwise models [list | pull OWNER/NAME[:QUANT]... | remove NAME...]"""
 
-    operands: tuple[str, ...] = field(default=(), kw_only=True)
+    operands: tuple[str, ...] = field(default=(), kw_only=True, metadata={"actions": ("list", "pull", "remove")})
     as_json: bool = switch("--json", False, "list as JSON, with sizes in bytes")
     keep_converted: bool = switch("--keep-converted", False, "remove safetensors, but keep what they were converted to")
 

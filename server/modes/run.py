@@ -1,7 +1,5 @@
 """Answer one prompt and exit. Only the answer goes to stdout."""
 
-import os
-import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,9 +27,6 @@ def main(settings: Flags) -> int:
             ReplyPrinter().show(assistant.stream(prompt, raw=settings.raw))
         except RequestError as error:
             raise StartupError(str(error)) from None
-        except BrokenPipeError:  # the reader has had enough, as `head` does
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 128 + signal.SIGPIPE
     return 0
 
 

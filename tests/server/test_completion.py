@@ -5,6 +5,7 @@ import io
 import os
 import shlex
 import subprocess
+import sys
 
 import pytest
 
@@ -29,6 +30,8 @@ COMPLETED = {
     "--port tiny\t": "--port tiny",
     "calibrate --label-c\t": "calibrate --label-column",
     "inspect --label-c\t": "inspect --label-c",
+    "models pu\t": "models pull",
+    "models remove --keep-c\t": "models remove --keep-converted",
     "run --threads-b\t": "run --threads-batch",
 }
 
@@ -63,3 +66,14 @@ def test_tab_completes_modes_flags_and_values(shell, tmp_path):
 
 def test_llama_servers_flag_gives_the_same_script():
     assert script("--completion-bash") == script("--completion", "bash")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_causes_no_traceback(unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "slotwise.server.cli", "--version"]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=environment)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
