@@ -16,6 +16,8 @@ class Stopwatch:
 
     def enter(self, phase: str) -> None:
         now = time.perf_counter()
+        if (self.phase, phase) == ("reply", "queue"):  # the time since its last submission went into another
+            self.phase = "prepare"
         self._seconds[self.phase] = self._seconds.get(self.phase, 0.0) + now - self._since
         self.phase, self._since = phase, now
 
@@ -23,11 +25,6 @@ class Stopwatch:
         """For a change that each part of a request reports, and that the first of them makes."""
         if self.phase == current:
             self.enter(phase)
-
-    def rename(self, current: str, phase: str) -> None:
-        """For a phase that turns out to have been another."""
-        if self.phase == current:
-            self.phase = phase
 
     def seconds(self) -> dict[str, float]:
         """By phase, in the order in which they began."""

@@ -21,7 +21,6 @@ class Submission:
     ) -> None:
         self.owner = owner
         self.stopwatch = stopwatch or Stopwatch()
-        self.stopwatch.rename("reply", "prepare")  # the time since the request's last submission
         self.stopwatch.enter("queue")
         self.rests_until = 0.0  # its sampling was costly, so until then it runs only if no one else does
         self.closed = False

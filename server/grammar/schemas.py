@@ -50,13 +50,13 @@ def _log_once(tool: str, keyword: str) -> None:
 
 
 def _normalised(schema: Schema, subject: str, strict: bool, is_tool: bool, steps: int) -> tuple[Schema, list[str]]:
-    text = json.dumps(schema)
+    text, field = json.dumps(schema), "tools" if is_tool else "json_schema"
     if len(text) > LONGEST_SCHEMA:
-        raise RequestError(f"a schema is longer than the limit of {LONGEST_SCHEMA} characters")
+        raise RequestError(f"a schema is longer than the limit of {LONGEST_SCHEMA} characters", field=field)
     try:
         normal, loosened = (_recent if len(text) <= _LONGEST_CACHED else _normal_text)(text, strict, is_tool, steps)
     except InvalidSchemaError as error:
-        raise RequestError(f"{subject} cannot be enforced: {error}") from None
+        raise RequestError(f"{subject} cannot be enforced: {error}", field=field) from None
     return json.loads(zlib.decompress(normal)), list(loosened)
 
 

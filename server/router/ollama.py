@@ -22,7 +22,7 @@ from slotwise.server.api.dialects.ollama.models import (
     pulled,
 )
 from slotwise.server.api.dialects.ollama.wire import CONVENTIONS, LOAD_HEADER, keep_alive_seconds, line, load_reply
-from slotwise.server.api.http.routing import Json, json_reply, new_router
+from slotwise.server.api.http.routing import Context, Json, json_reply, new_router
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.flags.parse import sampling_choices
 from slotwise.server.models.child import run_in_child
@@ -141,7 +141,7 @@ async def _unload(fleet: Fleet, entry: Entry) -> None:
 
 
 @router.post("/api/pull")
-async def pull(body: OllamaPullBody, fleet: AppFleet, downloads: AppDownloads) -> Response:
+async def pull(body: OllamaPullBody, fleet: AppFleet, downloads: AppDownloads, context: Context) -> Response:
     """Succeeds at once for a model that is here. Any other needs --models-allow download."""
     if not fleet.settings.is_router:
         return pull_of_served(body, entry_named(fleet, "").name, fleet.settings)
@@ -163,10 +163,12 @@ async def pull(body: OllamaPullBody, fleet: AppFleet, downloads: AppDownloads) -
             pass
         return pulled(stream=False)
     first: Progress = await anext(updates, {})  # so that a wrong name is still an HTTP error
-    return StreamingResponse(_progress_lines(first, updates), media_type=CONVENTIONS.framing.media_type)
+    return StreamingResponse(_progress_lines(first, updates, context), media_type=CONVENTIONS.framing.media_type)
 
 
-async def _progress_lines(progress: Progress | None, updates: AsyncIterator[Progress]) -> AsyncIterator[bytes]:
+async def _progress_lines(
+    progress: Progress | None, updates: AsyncIterator[Progress], context: Context
+) -> AsyncIterator[bytes]:
     sent: Progress = {}
     try:
         while progress is not None:
@@ -178,4 +180,4 @@ async def _progress_lines(progress: Progress | None, updates: AsyncIterator[Prog
             sent, progress = progress, await anext(updates, None)
         yield line({"status": "success"})
     except RequestError as error:
-        yield CONVENTIONS.error_frame(error)
+        yield CONVENTIONS.error_frame(context.fail(error))

@@ -28,6 +28,11 @@ NewGuide = Callable[[], Guide]
 _TOKENS_AT_ONCE = 256
 
 
+def _unenforceable(subject: str, reason: object) -> UncompilableError:
+    field = {"the schema": "json_schema", "the grammar": "grammar", "the reasoning tag": ""}.get(subject, "tools")
+    return UncompilableError(f"{subject} cannot be enforced: {reason}", field=field)
+
+
 class Constraints:
     """One for each runtime. Its methods may take a while: call them through `runtime.prepare`."""
 
@@ -101,7 +106,7 @@ class Constraints:
             try:
                 plan = self._runtime.template.reply_plan(conversation, prompt, schema, options.reasoning_format)
             except UncompilableError as error:
-                raise UncompilableError(f"{subject} cannot be enforced: {error}") from None
+                raise _unenforceable(subject, error) from None
             return plan, None if plan.grammar is None else self._compile(plan.grammar, subject)
 
         def try_alone(tool: Tool) -> None:
@@ -123,7 +128,7 @@ class Constraints:
 
     def _chosen(self, options: Options, use_flags: bool) -> tuple[dict[str, Any] | None, str]:
         if options.schema is not None and options.grammar:
-            raise RequestError("a JSON schema and a grammar cannot be used together")
+            raise RequestError("a JSON schema and a grammar cannot be used together", field="grammar")
         if options.schema is None and not options.grammar and use_flags:
             return self._schema, self._grammar
         return options.schema, options.grammar
@@ -161,7 +166,7 @@ class Constraints:
             return Grammar(compiler.tokenizer, compiler.compile(lark))
         except GrammarError as error:
             reason = "its compiler failed" if "panic" in str(error) else error
-            raise UncompilableError(f"{subject} cannot be enforced: {reason}") from None
+            raise _unenforceable(subject, reason) from None
 
 
 def _advanced(grammar: Grammar, beginnings: Iterable[str]) -> Grammar | None:

@@ -113,7 +113,7 @@ class Renderer:
         try:
             return self._render(self._constants | given | variables | {"messages": turns})
         except Exception as error:  # a template can raise anything
-            raise RequestError(f"the model's chat template refused these messages: {error}") from None
+            raise RequestError(f"the model's chat template refused these messages: {error}", field="messages") from None
 
     def written(self, messages: list[Message], tools: Sequence[Tool]) -> str:
         """What a model would write for the last message's calls, less any empty reasoning and the end of its turn."""

@@ -61,7 +61,9 @@ def callable_tools(conversation: Conversation) -> Mapping[str, Schema]:
     tools = conversation.tools
     for tool in tools:
         if not 0 < len(tool.name) <= _LONGEST_NAME:
-            raise RequestError(f"the tool name {tool.name[:200]!r} must be 1 to {_LONGEST_NAME} characters")
+            raise RequestError(
+                f"the tool name {tool.name[:200]!r} must be 1 to {_LONGEST_NAME} characters", field="tools"
+            )
     if named := conversation.named_tool:
         if not (tools := tuple(tool for tool in tools if tool.name == named)):
             raise RequestError(f"tool_choice names {named!r}, which is not among the tools")

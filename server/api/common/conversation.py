@@ -85,7 +85,7 @@ class ConversationBody(GenerationBody):
         """`effort` and `thinking` are for a dialect that has its own fields for them."""
         refuse_unless_generating(runtime)
         if not turns:
-            raise RequestError("the conversation has no messages")
+            raise RequestError("the conversation has no messages", field="messages")
         variables = dict(self.chat_template_kwargs)
         switch = variables.pop("enable_thinking", None)
         if not isinstance(switch, bool | None):

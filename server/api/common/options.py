@@ -70,7 +70,7 @@ class ResponseFormat(_NamedSchema):
             return None
         holder = self.json_schema or self
         if self.type == "json_schema" and "value" not in holder.model_fields_set:
-            raise RequestError("a format of type json_schema needs a schema")
+            raise RequestError("a format of type json_schema needs a schema", field="json_schema")
         return holder.value or ({"type": "object"} if self.type == "json_object" else {})
 
 

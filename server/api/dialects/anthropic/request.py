@@ -56,7 +56,7 @@ class ContentBlock(Body):
         match self.type, source.type:
             case "text", _:
                 if self.text is None:
-                    raise RequestError("a text block needs text")
+                    raise RequestError("a text block needs text", field="text")
                 return self.text
             case "image", "base64" | "url":
                 return ImageUrl(source.data or source.url)

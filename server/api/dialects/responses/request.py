@@ -58,7 +58,8 @@ class ResponsesBody(OneReplyBody):
 
     async def as_conversation(self, runtime: Runtime, items: Sequence[Item]) -> Conversation:
         if self.conversation or self.prompt:
-            raise RequestError("stored conversations and prompts are not supported: use previous_response_id")
+            message = "stored conversations and prompts are not supported: use previous_response_id"
+            raise RequestError(message, field="conversation" if self.conversation else "prompt")
         instructions = [Item(role="system", content=self.instructions)] if self.instructions else []
         tools = toolbox(offer(self.tools), self.tool_choice, self.parallel_tool_calls)
         turns = await runtime.prepare(as_turns, [*instructions, *items])
