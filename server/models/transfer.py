@@ -16,9 +16,8 @@ from pathlib import Path
 
 import httpx2
 from filelock import BaseFileLock, FileLock, Timeout
-from huggingface_hub import constants, get_hf_file_metadata, get_session
+from huggingface_hub import constants, get_hf_file_metadata, get_session, hf_raise_for_status
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import hf_raise_for_status
 
 from slotwise.server.errors import StartupError
 from slotwise.server.models.hub import partial_files, partial_suffix, repo_folder

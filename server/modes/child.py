@@ -81,7 +81,7 @@ def _download(parent: Parent, settings: Settings, request: HubRequest) -> int:
     from slotwise.server.models.download import download
 
     _set_up_logs(settings, request.repo)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the library removes its partial file
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a stopped download is no failure
     with contextlib.suppress(KeyboardInterrupt):
         download(request, settings.hf_token, partial(parent.call, "progress"))
     return 0

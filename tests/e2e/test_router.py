@@ -14,6 +14,7 @@ from tests.conftest import ROOT
 from tests.e2e.process import Server, cached, eventually, user
 from tests.mock_hub import MockHub, Repo
 from tests.server.test_model_kinds import write_adapter
+from tests.stores import at_home
 from tests.tiny_models import write_llama
 
 LETTERS = {"logit_bias": {"a": 100}, "temperature": 0}
@@ -42,7 +43,7 @@ def router(tmp_path_factory, hub):
     flags = f"--models-dir {folder} --models-preset {folder}/p.ini --models-max 1 --models-memory-margin 1 -t 1 -c 1024"
     flags += " --context-shift --api-key one,two --metrics --models-allow download,delete"
     places = {"HF_HUB_CACHE": f"{folder}/.hub", "SLOTWISE_CACHE": f"{folder}/.cache", "HF_ENDPOINT": hub.url}
-    with Server(*flags.split(), environment=places) as running:
+    with Server(*flags.split(), environment=places | at_home(folder / ".home")) as running:
         running.http.headers["authorization"] = "Bearer one"
         running.folder = folder
         yield running

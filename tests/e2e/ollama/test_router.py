@@ -9,6 +9,7 @@ from tests.e2e.ollama.models import write_scripted
 from tests.e2e.process import Server, eventually, user
 from tests.mock_hub import MockHub, Repo
 from tests.server.models.samples import write_checkpoint
+from tests.stores import at_home
 
 PULLED = "hf.co/owner/repo:Q8_0"
 
@@ -33,7 +34,7 @@ def router(tmp_path_factory, hub):
     (home / "presets.ini").write_text(f"[own]\nmodel = {home}/outside.gguf\nchat-template-file = {home}/own.jinja\n")
     flags = ["--models-dir", home / "models", "--models-preset", home / "presets.ini", "--models-allow", "download"]
     with (
-        Server(*flags, "-t", 1, "-np", 1, environment=environment) as server,
+        Server(*flags, "-t", 1, "-np", 1, environment=environment | at_home(home)) as server,
         ollama.Client(server.url) as server.ollama,
     ):
         yield server
