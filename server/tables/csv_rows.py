@@ -18,8 +18,8 @@ def split_rows(text: str, delimiter: str, check_quotes: bool = True) -> Iterator
     for cells in reader:
         stop_if_abandoned()
         source = lines[start : reader.line_num]
-        if check_quotes and '"' in source[0] and not _is_well_quoted(source, delimiter):
-            if len(source) > 1 or source[0].count('"') % 2:  # it would swallow the rows after it
+        if check_quotes and '"' in source[0] and (fault := _quoting_fault(source, delimiter)):
+            if len(source) > 1 or "end of data" in fault:  # it has swallowed the rows after it
                 raise TableError("a quote is never closed", start + 1)
             # As in `"Fast" delivery, they said`, where the quotes are part of the text.
             cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True, quoting=csv.QUOTE_NONE))
@@ -28,10 +28,10 @@ def split_rows(text: str, delimiter: str, check_quotes: bool = True) -> Iterator
         start = reader.line_num
 
 
-def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
-    """The parser's strict mode, except that spaces may stand around a quoted cell."""
+def _quoting_fault(lines: list[str], delimiter: str) -> str:
+    """What the parser's strict mode objects to, except that spaces may stand around a quoted cell."""
     try:
         list(csv.reader((line.replace(" ", "") for line in lines), delimiter=delimiter, strict=True))
-    except csv.Error:
-        return False
-    return True
+    except csv.Error as error:
+        return str(error)
+    return ""

@@ -12,45 +12,49 @@ from slotwise.server.tables.table import DELIMITERS, NO_HEADER, ONE_COLUMN, Cell
 T = TypeVar("T")
 
 _SAMPLE_ROWS = 200
+_SAMPLE_COLUMNS = 100
 _TOP_ROWS = 20  # the header is among these
 _SEPARATORS = [delimiter for delimiter in DELIMITERS.values() if delimiter != ONE_COLUMN]
 _NAME = re.compile(r"(?:\S{1,30} ){0,2}\S{0,30}[^\s.!?]")  # up to three words, and no sentence
 
 
 def find_delimiter(text: str, layout: Layout) -> str:
-    def sample(delimiter: str) -> list[list[str]]:
-        rows = (row for row in split_rows(text, delimiter, check_quotes=False) if row[0] >= (layout.header or 0))
-        return [cells for _, cells in islice(rows, None if layout.is_label else _SAMPLE_ROWS) if not _is_comment(cells)]
-
-    samples = {delimiter: sample(delimiter) for delimiter in DELIMITERS.values()}
-    split = {delimiter: [cells for cells in samples[delimiter] if len(cells) > 1] for delimiter in _SEPARATORS}
+    """The one that sets labels apart, or else known headings, or else that is not merely punctuation."""
+    samples = {delimiter: _sample(text, delimiter, layout) for delimiter in DELIMITERS.values()}
+    split = {delimiter: [row for row in samples[delimiter] if len(row[1]) > 1] for delimiter in _SEPARATORS}
+    lines = ["", *text.split("\n")]
 
     def labels_set_apart(delimiter: str) -> int:
-        return sum(any(map(layout.is_label, cells)) for cells in split[delimiter]) if layout.is_label else 0
+        return sum(_is_labelled(cells, layout) for _, cells in split[delimiter])
 
     def headings_set_apart(delimiter: str) -> int:
         rows = samples[delimiter][:1] if delimiter == ONE_COLUMN else split[delimiter][:_TOP_ROWS]
-        return max((sum(map(layout.is_heading, cells)) for cells in rows), default=0)
-
-    def rows_of_one_width(delimiter: str) -> int:
-        return max(Counter(map(len, split.get(delimiter, ()))).values(), default=0)
+        return max((sum(map(layout.is_heading, cells)) for _, cells in rows), default=0)
 
     def separates(delimiter: str) -> bool:
-        return _mostly(_is_separated(cells, line, delimiter) for cells, line in zip(samples[delimiter], lines))  # noqa: B905
+        return _mostly(len(cells) > 1 and _separates(delimiter, lines[line]) for line, cells in samples[delimiter])
 
-    lines = [cells[0] for cells in samples[ONE_COLUMN]]
+    def rows_of_one_width(delimiter: str) -> int:
+        return max(Counter(len(cells) for _, cells in split[delimiter]).values())
+
     found = _best(_SEPARATORS, labels_set_apart) or _best(samples, headings_set_apart)
-    found = found or [delimiter for delimiter in _SEPARATORS if separates(delimiter)]
-    if len(found) > 1 and ONE_COLUMN not in found:
+    if found in ([], [ONE_COLUMN]):  # a lone heading may be the title of a table
+        found += filter(separates, _SEPARATORS)
+    if ONE_COLUMN not in found:
         found = _best(found, rows_of_one_width)
-    if len(found) == 1:
-        return found[0]
-    # What is left may be punctuation. It is, if the first row or most of the others do without it.
-    doubtful = [d for d in _SEPARATORS if 2 * len(split[d]) > len(samples[d]) and len(samples[d][0]) > 1]
-    if not found and not doubtful:
-        return ONE_COLUMN
-    names = [name for name, delimiter in DELIMITERS.items() if delimiter in (found or [*doubtful, ONE_COLUMN])]
-    raise TableError(f"cannot tell whether the delimiter is {' or '.join(names)}", option="delimiter")
+    if not found:  # what is left is punctuation, unless the first row and most of the others have it
+        found = [d for d in _SEPARATORS if 2 * len(split[d]) > len(samples[d]) and split[d][0] == samples[d][0]]
+        found.append(ONE_COLUMN)
+    if len(found) > 1:
+        names = [name for name, delimiter in DELIMITERS.items() if delimiter in found]
+        raise TableError(f"cannot tell whether the delimiter is {' or '.join(names)}", option="delimiter")
+    return found[0]
+
+
+def _sample(text: str, delimiter: str, layout: Layout) -> list[Cells]:
+    rows = split_rows(text, delimiter, check_quotes=False)
+    rows = ((line, cells) for line, cells in rows if line >= (layout.header or 0) and not _is_comment(cells))
+    return list(islice(rows, None if layout.is_label else _SAMPLE_ROWS))  # labels may begin anywhere
 
 
 def find_header(rows: list[Cells], layout: Layout) -> int:
@@ -87,7 +91,8 @@ def _header_above_labels(above: list[Cells], layout: Layout) -> int:
 
 def _looks_like_header(cells: list[str], below: list[list[str]], has_heading: bool) -> bool:
     """No cell is like the data under it, and one at least is a name over numbers, sentences or repeated values."""
-    for number, (cell, *column) in enumerate(zip_longest(cells, *below, fillvalue="")):
+    columns = islice(zip_longest(cells, *below, fillvalue=""), _SAMPLE_COLUMNS)
+    for number, (cell, *column) in enumerate(columns):
         cell, values = cell.strip(), _filled(column)
         unnamed = not cell and values and number > 0  # pandas leaves the first heading blank
         if unnamed or cell in values or (cell and not _has_letters(cell)):
@@ -97,10 +102,10 @@ def _looks_like_header(cells: list[str], below: list[list[str]], has_heading: bo
     return has_heading
 
 
-def _is_separated(cells: list[str], line: str, delimiter: str) -> bool:
+def _separates(delimiter: str, line: str) -> bool:
     """In prose a comma or semicolon has a space after it, and in `12,50` digits on both sides."""
     mark = re.escape(delimiter)
-    return len(cells) > 1 and (delimiter in "\t|" or bool(re.search(rf"{mark}[^\s\d]|(?<!\d){mark}\S", line)))
+    return delimiter in "\t|" or bool(re.search(rf"{mark}[^\s\d]|(?<!\d){mark}\S", line))
 
 
 def _is_labelled(cells: list[str], layout: Layout) -> bool:
@@ -121,7 +126,7 @@ def _is_name(cell: str) -> bool:
 
 
 def _has_letters(cell: str) -> bool:
-    return any(map(str.isalpha, cell))
+    return any(map(str.isalpha, cell[:100]))
 
 
 def _filled(cells: list[str]) -> list[str]:

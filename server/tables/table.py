@@ -43,7 +43,7 @@ def written(value: Any) -> str:
 
 
 def is_usual_heading(cell: str) -> bool:
-    return column_name(cell) in (*STATE_NAMES, *LABEL_NAMES, "id")
+    return len(cell) < 100 and column_name(cell) in (*STATE_NAMES, *LABEL_NAMES, "id")
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,8 +60,6 @@ def test_a_built_question_is_kept_and_its_snippets_run(visit, smol):
 def test_a_spreadsheet_is_decided_and_comes_back_without_formulas(visit, smol):
     user = visit(f"{smol.url}/#/decide")
     one_question(user)
-    user.choose_file("Choose a CSV file", "book.xlsx", b"PK\3\4\0")
-    expect(user.page.get_by_role("alert")).to_contain_text("save the sheet as CSV")
     sheet = 'Tickets;\r\n\r\nid;text\r\n=1+1;"Café; my invoice\r\nis wrong"\r\n-2;\r\n@x;Where is my parcel?\r\n'
     user.choose_file("Choose a CSV file", "tickets.csv", sheet.encode("cp1252"))
     user.button("Run on 3 rows").click()
@@ -74,33 +72,25 @@ def test_a_spreadsheet_is_decided_and_comes_back_without_formulas(visit, smol):
     assert rows[0]["topic: p(billing)"].startswith("0,") and rows[1]["error"] == "the cell is empty"
 
 
-TABLE = [["id", "text"], ["1", "é, a"], ["2", "b"]]
-COLUMN = [["text"], ["a, b"], ["c"]]
-SAVED = [
-    ('\ufeffid,text\r\n1,"é, a"\r\n2,b\r\n'.encode(), TABLE),
-    ("id\ttext\r\n1\té, a\r\n2\tb\r\n".encode("utf-16"), TABLE),
-    ("sep=;\nid;text\n1;é, a\n\n;\n2;b".encode(), TABLE),
-    ('Report, 2024\rid;text;;\r1;é, a;;\r2; "b" ;;\r'.encode(), TABLE),
-    ('```csv\nid,text\n1,"é, a"\n2,b\n```\n'.encode(), TABLE),
-    (b'# Exported today\ntext\n"a, b"\nc\n', COLUMN),
-    (b"text\na, b\nc\n", COLUMN),
-    (b"text\na, b\nc, d\n", [["text"], ["a, b"], ["c, d"]]),
-    (b'a,a,\n"x ""y""",5" nail,z', [["a", "a (2)", "column 3"], ['x "y"', '5" nail', "z"]]),
-    (b'id,text\n1,"open\n2,b\n', "a quote in row 2 is never closed"),
-    (b"id,text\n", "it has no rows of data"),
-    (b"", "it has no rows of data"),
-]
-READ = """async (bytes) => {
-  const { readCsv } = await import("/ui/js/decide/csv.js");
-  try {
-    const { columns, rows } = readCsv(Uint8Array.from(bytes));
-    return [columns, ...rows];
-  } catch (error) {
-    return error.message;
-  }
-}"""
+def test_the_delimiter_and_the_header_are_asked_for_when_the_file_leaves_them_open(visit, smol):
+    user = visit(f"{smol.url}/#/decide", tolerating=["400"])
+    alert, cells = user.page.get_by_role("alert"), user.page.locator(".batch td")
+    user.choose_file("Choose a CSV file", "prices.csv", b"Hallo, es kostet 12,50\nDanke, es waren 3,20\n")
+    expect(alert).to_contain_text("comma or none. Choose the delimiter")
+    user.page.get_by_label("Delimiter").select_option("none")
+    expect(alert).to_contain_text("Choose the header row")
+    user.page.get_by_label("Header row").select_option(label="None")
+    expect(cells).to_have_text(["Hallo, es kostet 12,50", "Danke, es waren 3,20"])
+    expect(alert).to_have_count(0)
+    user.page.get_by_label("Header row").select_option("1")
+    expect(cells).to_have_text(["Danke, es waren 3,20"])
 
-
-def test_csv_files_as_they_are_saved(visit, smol):
-    page = visit(smol.url).page
-    assert [page.evaluate(READ, list(content)) for content, _ in SAVED] == [right for _, right in SAVED]
+    user.choose_file("Choose a CSV file", "frame.csv", b",text\n0,Late again\n1,Thanks\n")
+    expect(cells).to_have_text(["0", "Late again", "1", "Thanks"])
+    expect(user.page.get_by_label("Delimiter")).to_have_value("comma")
+    user.button("Run on 2 rows").click()
+    expect(user.page.get_by_text("2 of 2 done")).to_be_visible()
+    user.choose_file("Choose a CSV file", "book.xlsx", b"PK\3\4\0")
+    expect(alert).to_contain_text("save it as CSV")
+    [first, _] = csv.DictReader(io.StringIO(user.download("Download results").decode("utf-8-sig")))
+    assert first["mood"] == max(("angry", "neutral", "happy"), key=lambda level: float(first[f"mood: p({level})"]))

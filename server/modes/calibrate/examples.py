@@ -4,19 +4,25 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-import orjson
-
-from slotwise.server.decisions.questions import Kind, Question
+from slotwise.server.decisions.questions import Question
 from slotwise.server.errors import StartupError
-from slotwise.server.modes.calibrate.tables import Record, column_name, read_records, read_text
-from slotwise.server.tasks.decide.calibration import keys_of
+from slotwise.server.modes.decide.inputs import (
+    UNNAMED,
+    Columns,
+    as_question,
+    is_filled,
+    open_table,
+    read_questions,
+    read_text,
+)
+from slotwise.server.tables.table import LABEL_NAMES, Layout, column_name, written
+from slotwise.server.tasks.decide.calibration import FORMAT, keys_of
 
-_STATE_NAMES = ("state", "text", "input", "message", "content", "body", "ticket", "sentence", "utterance", "review")
-_LABEL_NAMES = ("label", "answer", "class", "category", "target", "intent", "expected")
+_KEEPS_EXAMPLES = 2  # the version of the calibration file
 _NO = ("false", "no", "n", "f", "0")
 _YES = ("true", "yes", "y", "t", "1")
 
@@ -34,24 +40,15 @@ class Examples:
     skipped: list[int]  # the lines that lack a state or a label
     state_column: str
     label_column: str
+    unit: str = "line"  # what an example's number counts
 
 
 def read_question(source: str) -> Question:
     """From JSON or a file of it: one question, bare, under its id, or in a whole request."""
-    try:
-        value = orjson.loads(source if source.lstrip().startswith("{") else read_text(Path(source)))
-    except orjson.JSONDecodeError as error:
-        raise StartupError(f"--question: not valid JSON: {error}") from None
-    id = "question"
-    if isinstance(value, dict) and not isinstance(value.get("type"), str):
-        value = value.get("questions", value)
-        if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
-            if len(value) != 1:
-                raise StartupError(f"--question: holds {len(value)} questions; calibrate one at a time")
-            [(id, value)] = value.items()
-    if not isinstance(value, dict) or value.get("type") not in get_args(Kind):
-        raise StartupError("--question: expected an object whose type is choice, score or noul")
-    question = Question(id, value["type"], value.get("instructions"), value.get("criteria"))
+    questions = read_questions(source, "--question")
+    if len(questions) > 1:
+        raise StartupError(f"--question: holds {len(questions)} questions; calibrate one at a time")
+    question = as_question(*questions.popitem())
     try:
         if len(keys_of(question)) < 2:
             raise ValueError("with fewer than two options there is nothing to calibrate")
@@ -60,62 +57,62 @@ def read_question(source: str) -> Question:
     return question
 
 
-def read_examples(path: Path, question: Question, state_column: str = "", label_column: str = "") -> Examples:
-    state_column, label_column = column_name(state_column), column_name(label_column)
+def read_examples(
+    path: Path, question: Question, state_column: str = "", label_column: str = "", layout: Layout = Layout()
+) -> Examples:
     spellings = _spellings(question)
-    headings = {*_STATE_NAMES, *_LABEL_NAMES, state_column, label_column} - {""}
 
     def is_label(cell: Any) -> bool:
         return any(spelling(cell) is not None for spelling in spellings)
 
-    records = read_records(path, is_label, lambda cell: column_name(cell) in headings)
-    if not records:
+    table = open_table(path, replace(layout, is_label=is_label), state_column, label_column)
+    if table.kind == "csv" and len(table.columns) < 2:
+        raise StartupError(f"{path}: expected a column of states and a column of labels")
+    if not table.rows:
         raise StartupError(f"{path}: there are no examples in it")
-    columns = [name for name in dict.fromkeys(n for r in records for n in r.fields) if any(_cells(records, name))]
-    others = [name for name in columns if name != state_column]
-    likely = [name for name in others if 2 * sum(map(is_label, cells := _cells(records, name))) > len(cells)]
-    label_column = _choose(path, "label", label_column, columns, [n for n in others if n in _LABEL_NAMES] or likely)
-    others = [name for name in columns if name != label_column]
-    worded = [name for name in others if not all(cell.isdigit() for cell in _cells(records, name))]  # not row numbers
-    state_column = _choose(path, "state", state_column, columns, [n for n in others if n in _STATE_NAMES] or worded)
+    columns = Columns(path, table)
+    likely = [name for name in columns.filled if 2 * sum(map(is_label, cells := columns.cells(name))) > len(cells)]
+    label_column = columns.choose("label", label_column, LABEL_NAMES, likely, taken=column_name(state_column))
+    state_column = columns.state(state_column, taken=label_column)
     if state_column == label_column:
         raise StartupError(f"{path}: {state_column!r} cannot hold both the states and the labels")
 
-    whole = [r for r in records if _filled(r.fields.get(state_column)) and _filled(r.fields.get(label_column))]
+    rows = [(r.line, f.get(state_column), f.get(label_column)) for r, f in zip(table.rows, columns.rows, strict=True)]
+    whole = [(line, state, label) for line, state, label in rows if is_filled(state) and is_filled(label)]
     # One way of spelling serves the whole file, since "1" may be both a level's number and another's text.
-    spelling = max(spellings, key=lambda way: sum(way(r.fields[label_column]) is not None for r in whole))
+    spelling = max(spellings, key=lambda way: sum(way(label) is not None for _, _, label in whole))
     labelled = []
-    for record in whole:
-        if (label := spelling(record.fields[label_column])) is None:
+    for line, state, label in whole:
+        if (key := spelling(label)) is None:
             raise StartupError(
-                f"{path}, line {record.line}: the label {record.fields[label_column]!r} is not one of "
+                f"{path}, line {line}: the label {label!r} is not one of "
                 + ", ".join(keys_of(question))
                 + (" (levels count from 0)" if question.kind == "score" else "")
             )
-        labelled.append(Example(record.line, record.fields[state_column], label))
-    skipped = sorted({record.line for record in records} - {record.line for record in whole})
+        labelled.append(Example(line, state, key))
+    skipped = sorted({line for line, _, _ in rows} - {line for line, _, _ in whole})
     return Examples(labelled, skipped, state_column, label_column)
 
 
-def _filled(value: Any) -> bool:
-    return bool(value.strip()) if isinstance(value, str) else value is not None
-
-
-def _cells(records: list[Record], column: str) -> list[str]:
-    return [_written(value) for record in records if _filled(value := record.fields.get(column))]
-
-
-def _choose(path: Path, role: str, chosen: str, columns: list[str], candidates: list[str]) -> str:
-    listed = ", ".join(map(repr, columns))
-    if chosen and chosen not in columns:
-        raise StartupError(f"{path}: --{role}-column {chosen!r} is not among {listed}")
-    if not chosen and len(candidates) != 1:
-        raise StartupError(f"{path}: cannot tell which of {listed} holds the {role}s; name it with --{role}-column")
-    return chosen or candidates[0]
-
-
-def _written(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+def read_kept_examples(path: Path, reworded: Question | None) -> tuple[Question, Examples] | None:
+    """The question and the examples that a calibration file keeps, or None for any other kind of file."""
+    try:
+        fields = json.loads(read_text(path))
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        return None
+    if fields.get("version") != _KEEPS_EXAMPLES:
+        version = fields.get("version")
+        raise StartupError(f"{path} is of version {version}; examples are read from version {_KEEPS_EXAMPLES}")
+    try:
+        question = reworded or read_question(json.dumps({fields.get("name") or UNNAMED: fields["question"]}))
+        kept = [Example(number, one["state"], one["label"]) for number, one in enumerate(fields["examples"], 1)]
+    except (KeyError, TypeError):
+        raise StartupError(f"{path}: the file is damaged") from None
+    if unknown := [example.label for example in kept if example.label not in keys_of(question)]:
+        raise StartupError(f"{path}: the label {unknown[0]!r} is not one of {', '.join(keys_of(question))}")
+    return question, Examples(kept, [], "state", "label", "example")
 
 
 def _loosely(text: str) -> str:
@@ -134,7 +131,7 @@ def _spellings(question: Question) -> list[Callable[[Any], str | None]]:
     numbered = [(key, key) for key in keys]
     if question.kind == "choice":
         return [_lookup(numbered)]
-    named = [(_written(level), key) for key, level in zip(keys, question.criteria, strict=True)]
+    named = [(written(level), key) for key, level in zip(keys, question.criteria, strict=True)]
     return [_lookup(named), _lookup(numbered)]
 
 
@@ -143,4 +140,4 @@ def _lookup(pairs: list[tuple[str, str]]) -> Callable[[Any], str | None]:
     loose: dict[str, str | None] = {}
     for text, key in pairs:
         loose[_loosely(text)] = key if loose.get(_loosely(text), key) == key else None
-    return lambda cell: exact.get(_written(cell), loose.get(_loosely(_written(cell))))
+    return lambda cell: exact.get(written(cell), loose.get(_loosely(written(cell))))

@@ -53,7 +53,10 @@ class Client:
 
     async def check_model(self) -> None:
         """A server with one model answers to any name, so a wrong one would go unnoticed."""
-        props = await self.get("props")
+        try:
+            props = await self.get("props")
+        except RequestError as error:
+            raise StartupError(f"{self._http.base_url}: {error}") from None
         if props.get("role") == "router":
             names = [model["id"] for model in (await self.get("v1/models"))["data"]]
             raise StartupError(f"{self._http.base_url} serves several models; name one with -m: {', '.join(names)}")
@@ -73,11 +76,9 @@ class Client:
             raise StartupError(f"{self._http.base_url} needs a valid key: pass --api-key, or set LLAMA_API_KEY")
         if reply.is_success:
             return reply
-        error = self._json(reply).get("error")
-        if not isinstance(error, dict):
+        if not isinstance(refusal := self._json(reply).get("error"), dict):
             raise self._stranger(reply)
-        details = {"param": error.get("param") or ""}
-        raise RequestError(str(error.get("message")), reply.status_code, str(error.get("type")), **details)
+        raise RequestError(str(refusal.get("message")), reply.status_code, param=refusal.get("param"))
 
     def _json(self, reply: httpx2.Response) -> Json:
         with contextlib.suppress(ValueError):
@@ -142,4 +143,6 @@ async def _local(settings: AskingFlags) -> AsyncIterator[Client]:
 
 def _headers(settings: Settings) -> dict[bytes, bytes]:
     keys = listed_keys(settings)
-    return {b"content-type": b"application/json"} | ({b"authorization": f"Bearer {keys[0]}".encode()} if keys else {})
+    return {b"content-type": b"application/json"} | (
+        {b"authorization": f"Bearer {keys[0][0]}".encode()} if keys else {}
+    )

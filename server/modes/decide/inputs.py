@@ -62,8 +62,11 @@ def read_questions(source: str, flag: str) -> dict[str, Any]:
         raise StartupError(f"{flag}: not valid JSON: {error}") from None
     if isinstance(value, dict):
         value = {UNNAMED: value} if isinstance(value.get("type"), str) else value.get("questions", value)
-    if not value or not isinstance(value, dict) or not all(map(_is_question, value.values())):
-        raise StartupError(f"{flag}: expected an object whose type is choice, score or noul, or several by name")
+    if not value or not isinstance(value, dict):
+        raise StartupError(f"{flag}: expected a question as a JSON object, or several under their names")
+    for id, question in value.items():
+        if not isinstance(question, dict) or question.get("type") not in get_args(Kind):
+            raise StartupError(f"{flag}: {id!r} must be an object whose type is choice, score or noul")
     return value
 
 
@@ -71,10 +74,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
         raise ValueError(f"the key {repeated[0]!r} is repeated")
     return dict(pairs)
-
-
-def _is_question(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("type") in get_args(Kind)
 
 
 def as_question(id: str, fields: dict[str, Any]) -> Question:
@@ -107,12 +106,13 @@ class Columns:
         return [written(row[column]) for row in self.rows if is_filled(row.get(column))]
 
     def state(self, chosen: str, taken: str = "") -> str:
+        """`taken` is the column of labels, if one is known."""
         worded = [name for name in self.filled if not all(map(_NUMBER_OR_DATE.fullmatch, self.cells(name)))]
         # A column such as "ticket" may hold only numbers, with the text beside it.
         numbers = {heading for name, heading in self._headings.items() if name in self.filled and name not in worded}
         usual = tuple(name for name in STATE_NAMES if name not in numbers or set(worded) <= {taken})
-        if any(heading and name not in self.filled for name, heading in self._headings.items()):
-            # The states may be what is missing, so a column of codes or names must not stand in for them.
+        if not taken or any(heading and name not in self.filled for name, heading in self._headings.items()):
+            # The states may be missing, and a column of labels or codes must not stand in for them.
             worded = [name for name in worded if any(" " in cell for cell in self.cells(name))]
         return self.choose("state", chosen, usual, worded, taken)
 

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from slotwise.server.decisions.questions import Question
 from slotwise.server.errors import StartupError
 from slotwise.server.modes.calibrate.examples import read_examples, read_question
+from slotwise.server.modes.calibrate.statistics import interval, lowest_threshold, thresholds
 
 TEAM = Question("team", "choice", "Which team?", {"billing": None, "tech_support": None})
 ROWS = [("Charged twice, café", "billing"), ('It says "no"; why', "tech_support")]
@@ -38,6 +40,9 @@ def pairs(examples):
         "Tickets,\nExported,today\n\n" + CSV + ",\n\n",
         'sep=;\n Label ;TEXT;\nBilling;Charged twice, café;\nTech Support;"It says ""no""; why";\n',
         'id\tissue\tteam\n1\tCharged twice, café\tbilling\n2\tIt says "no"; why\ttech_support',
+        ',text,label\n0,"Charged twice, café",billing\n1,"It says ""no""; why",tech_support',
+        'ticket,opened,issue,team\n7,2024-03-05,"Charged twice, café",billing\n8,,"It says ""no""; why",tech_support',
+        CSV.replace("text,label", "What went wrong?,Who took it?"),
         "\n\n".join(LINES),
         "\ufeff[\n" + ",\r\n".join(LINES) + "\n]\n",
     ],
@@ -92,6 +97,10 @@ def test_columns_can_be_named(read):
         (CSV + '"Open quote,billing\nmore,billing\n', "line 4: a quote is never closed"),
         ("subject,details,label\na,b,billing", "name it with --state-column"),
         ("id,text,label\n1,,billing", "name it with --state-column"),
+        ("date,text,label\n2024-03-05,,billing", "the column 'text' is empty"),
+        ("Datum,Inhalt,Team\n5.3.2024 10:30,,billing", "name it with --state-column"),
+        ("agent,issue,team\nann,,billing", "name it with --state-column"),
+        ("created,label\n5 March 2024,billing", "name it with --state-column"),
         (LINES[0] + '\n{"text": "cut', "line 2: not valid JSON"),
         ('{"text": "\\ud83d", "label": "billing"}', "line 1: holds half a character"),
         (b"PK\x03\x04....", "save it as CSV"),
@@ -116,3 +125,21 @@ def test_a_question_may_be_copied_from_a_request(wrapper):
 def test_a_bad_question_is_refused(text):
     with pytest.raises(StartupError):
         read_question(text)
+
+
+@pytest.mark.parametrize(
+    ("right", "rows", "bounds"),
+    [(81, 263, (0.2535, 0.3682)), (15, 148, (0.0598, 0.1644)), (0, 20, (0, 0.2005)), (20, 20, (0.7995, 1))],
+)
+def test_the_interval_is_wilsons_with_a_continuity_correction(right, rows, bounds):
+    assert interval(right, rows) == pytest.approx(bounds, abs=1e-4)
+
+
+def test_the_threshold_is_the_lowest_that_gives_the_precision():
+    confidence = np.repeat([0.555, 0.755, 0.955], [20, 20, 100])
+    right = np.array([False, True] * 10 + [False] * 2 + [True] * 118)
+    candidates = thresholds(confidence, right)
+    proposed, assured = lowest_threshold(candidates, 0.95), lowest_threshold(candidates, 0.95, assured=True)
+    assert (proposed.probability, proposed.answered, proposed.right) == (0.75, 120, 118)
+    assert (assured.probability, assured.answered) == (0.95, 100)
+    assert lowest_threshold(candidates, 0.99, assured=True) is None
