@@ -44,6 +44,14 @@ class Answer:
     score: float | None = None
     legend: dict[str, Any] | None = None
     calibrated: bool = False
+    unfamiliarity: float | None = None  # the share of its lesson's examples that are less unusual than the state
+    warning: str = ""
+
+    @property
+    def remarks(self) -> dict[str, Any]:
+        """The fields that every API adds to its own."""
+        optional = {"unfamiliarity": self.unfamiliarity, "warning": self.warning or None}
+        return {"calibrated": self.calibrated} | {name: value for name, value in optional.items() if value is not None}
 
     @property
     def likeliest(self) -> str:

@@ -19,6 +19,8 @@ from slotwise.server.router.children import Children
 from slotwise.server.router.downloads import Downloads
 from slotwise.server.router.fleet import Fleet
 from slotwise.server.router.forward import Forward, entry_named, read_fields
+from slotwise.server.router.runner import lessons_path
+from slotwise.server.tasks.decide.lesson_store import LessonStore
 
 log = logging.getLogger("slotwise")
 
@@ -60,6 +62,7 @@ async def routing(app: FastAPI, specs: list[ModelSpec]) -> AsyncIterator[asyncio
         except OSError as error:
             raise StartupError(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from None
         children = Children(Path(folder))
+        app.state.lessons = LessonStore(lessons_path(settings, children))
         fleet = Fleet(app.state, children, specs)
         app.state.downloads = downloads = Downloads(fleet)
         for closing in (children, fleet, downloads):

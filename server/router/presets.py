@@ -19,7 +19,7 @@ _PASSED_OVER = {"host", "port", "metrics"}  # presets that were written for llam
 ROUTERS_OWN = (
     {one.name for one in fields(RouterFlags)} - {"sleep_idle_seconds"}
     | {"api_keys", "api_key_file", "ssl_key_file", "ssl_cert_file", "api_prefix", "static_path", "host", "port"}
-    | {"cors_origins", "cors_methods", "cors_headers", "cors_credentials", "shutdown_timeout", "config"}
+    | {"cors_origins", "cors_methods", "cors_headers", "cors_credentials", "shutdown_timeout", "config", "lessons"}
 )
 _TRAITS = {"load-on-startup": boolean, "stop-timeout": integer(0), "dedup-cache-models": boolean, "pin": boolean}
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Annotated, Literal
 
 import orjson
@@ -14,7 +14,7 @@ from pydantic import Field
 from slotwise.server.api.dialects import ops
 from slotwise.server.api.dialects.native.props import BUILD
 from slotwise.server.api.http.dialect import DATA_EVENTS, data_frame
-from slotwise.server.api.http.routing import Body, json_reply, new_router, when_ready
+from slotwise.server.api.http.routing import Body, Json, Owner, json_reply, new_router, when_ready
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.router.downloads import Downloads
 from slotwise.server.router.entry import Entry, Status
@@ -43,7 +43,14 @@ async def _downloads(request: Request) -> Downloads:
     return downloads
 
 
+def _own_lessons(request: Request, owner: Owner) -> list[Json]:
+    """It blocks, so FastAPI runs it on a thread."""
+    lessons: list[Json] = request.app.state.lessons.listing(owner)
+    return lessons
+
+
 AppFleet = Annotated[Fleet, Depends(fleet_of)]
+OwnLessons = Annotated[Sequence[Json], Depends(_own_lessons)]
 AppDownloads = Annotated[Downloads, Depends(_downloads)]
 
 
@@ -149,14 +156,15 @@ async def delete_model(fleet: AppFleet, downloads: AppDownloads, model: str = ""
 
 
 @router.get("/props")
-async def props(fleet: AppFleet, model: str = "") -> Response:
+async def props(fleet: AppFleet, model: str = "", lessons: OwnLessons = ()) -> Response:
     """A model's, which does not wake it; or without `model`, the router's."""
     if model or not fleet.settings.is_router:
         entry = entry_named(fleet, model)
+        own = {"lessons": lessons}  # a peek does not use the caller's key
         if page := await _peek(fleet, entry, "/props"):
-            return Response(page, media_type="application/json")
+            return json_reply(orjson.loads(page) | own)
         if Status.SLEEPING in (entry.status, entry.stopping_to) or not fleet.settings.is_router:
-            return json_reply(orjson.loads(entry.pages["/props"]) | {"is_sleeping": True})
+            return json_reply(orjson.loads(entry.pages["/props"]) | own | {"is_sleeping": True})
         return Forward(fleet, entry)
     return json_reply(
         {

@@ -98,6 +98,7 @@ class Runner:
         return replace(
             settings,
             behind_router=True,
+            lessons=lessons_path(router, self._children),
             host=(str(child.address),),
             api_keys=(self._children.key,) if self._state.keys.digests else (),
             api_key_file="",
@@ -135,6 +136,11 @@ class Runner:
             entry.keep_seconds = math.inf
         self._events.send(entry.name, "status_change", {"status": status, **(details or {})})
         self._changed(entry)
+
+
+def lessons_path(router: Settings, children: Children) -> str:
+    """The models share their lessons, which so outlive a swap."""
+    return router.lessons or str(children.folder / "lessons.sqlite")
 
 
 def _cause(code: int) -> str:

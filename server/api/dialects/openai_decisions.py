@@ -128,7 +128,7 @@ class QuestionBody(Body):
                 for index, level in enumerate(self.levels)
             ]
             fields = {"score": answer.score, "probabilities": listed, "confidence": answer.confidence}
-        return {"type": self.type, "name": self.name, **fields, "calibrated": answer.calibrated}
+        return {"type": self.type, "name": self.name, **fields, **answer.remarks}
 
 
 class DecisionBody(Body):

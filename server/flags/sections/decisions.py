@@ -19,4 +19,7 @@ class DecisionFlags:
         "how a chat model decides: by each option's own words, or by letters in a list; "
         "auto takes letters from 1.5 billion parameters up", "DECISION_METHOD")
     calibrations: tuple[Path, ...] = option("--calibration FILE", _path, (),
-        "correct one question's answers with a file from `slotwise calibrate`", "CALIBRATION", adds=True)
+        "teach one question to every API key, with a file from `slotwise calibrate`", "CALIBRATION", adds=True)
+    lessons: str = option("--lessons FILE", str, "",
+        "keep the examples that clients teach in this SQLite file; without it they last until the server stops",
+        "LESSONS", kw_only=True)

@@ -1,9 +1,10 @@
-"""A calibration: a correction for one question on one model, and the file that holds it."""
+"""Calibration files, and those of version 1, which hold a correction for one question on one model."""
 
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from slotwise.server.decisions.questions import Answer, Question, default_answer
 from slotwise.server.errors import StartupError
 from slotwise.server.tasks.decide.correction import Correction
 
+T = TypeVar("T")
+
 FORMAT = "slotwise-calibration"
 VERSION = 1
-_LARGEST_FILE = 16 << 20
+_LARGEST_FILE = 256 << 20
 _LARGEST_WEIGHT = 1e9
 
 
@@ -75,6 +78,11 @@ def keys_of(question: Question) -> list[str]:
 
 
 def read_calibration(path: Path) -> Calibration:
+    return read_versioned(path, {VERSION: from_version_1})
+
+
+def read_versioned(path: Path, versions: Mapping[int, Callable[[dict[str, Any]], T]]) -> T:
+    """`versions` has a function for each version, which makes sense of the file's fields."""
     try:
         with path.open("rb") as file:
             fields = json.loads(file.read(_LARGEST_FILE))
@@ -84,16 +92,16 @@ def read_calibration(path: Path) -> Calibration:
         fields = None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise StartupError(f"--calibration {path}: not a whole file from `slotwise calibrate`")
-    if (version := fields.get("version")) != VERSION:
-        raise StartupError(f"--calibration {path}: its version is {version}, and this slotwise reads {VERSION}")
+    if (version := fields.get("version")) not in list(versions):
+        raise StartupError(f"--calibration {path}: its version is {version}, and the newest here is {max(versions)}")
     try:
-        return _from_fields(fields)
+        return versions[version](fields)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise StartupError(f"--calibration {path}: the file is damaged: {cause}") from None
 
 
-def _from_fields(fields: dict[str, Any]) -> Calibration:
+def from_version_1(fields: dict[str, Any]) -> Calibration:
     asked = fields["question"]
     question = Question("", asked["type"], asked["instructions"], asked["criteria"])
     keys = keys_of(question)

@@ -68,4 +68,4 @@ def _as_json(question: Question, answer: Answer) -> Json:
             for level, value in (answer.legend or {}).items()
         }
         fields = {"score": answer.score, "legend": legend, **fields}
-    return {"type": question.kind, **fields, "calibrated": answer.calibrated}
+    return {"type": question.kind, **fields, **answer.remarks}
