@@ -2,7 +2,7 @@
 
 from slotwise.slots.cache.history import History
 from slotwise.slots.cache.pool import Pool
-from slotwise.slots.cache.store import negligible_ending
+from slotwise.slots.cache.store import SHORTEST
 from slotwise.slots.job import Job
 from slotwise.slots.request import CacheMiss, Embed
 from slotwise.slots.slot import KvSequence
@@ -50,7 +50,7 @@ class Misses:
         """Why tokens that were computed before must be computed again, if any must."""
         if self._pool.limits.rewinds:
             return CacheMiss("evicted", seen) if seen > cached else None
-        if seen - cached <= negligible_ending(seen):  # checkpoints are taken a few tokens before a prompt's end
+        if seen - cached <= min(SHORTEST, cached // 2):  # a checkpoint lies a few tokens before the end of a prompt
             return None
         held = in_pool >= seen or self._pool.store.parting(job.tokens, job.scope, seen) >= seen
         return CacheMiss("not_reusable" if held else "evicted", seen)

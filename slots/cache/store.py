@@ -24,14 +24,9 @@ def _label(scope: Hashable) -> str:
     return hashlib.sha256(repr(scope).encode()).hexdigest()
 
 
-def negligible_ending(length: int) -> int:
-    """How many of a prefix's last tokens are quick to compute again."""
-    return min(SHORTEST, length // 10)
-
-
 def _worth_keeping(entry: Snapshot) -> int:
-    """All but a short ending, which does not justify a second copy of the rest."""
-    return entry.cache.ceil(len(entry.cache) - negligible_ending(len(entry.cache)))
+    """All but a short ending, which is quick to compute again and does not justify a second copy of the rest."""
+    return entry.cache.ceil(len(entry.cache) - min(SHORTEST, len(entry.cache) // 10))
 
 
 class Store:

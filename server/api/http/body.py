@@ -58,7 +58,9 @@ async def read_body(receive: Receive, headers: dict[bytes, bytes], patience: flo
         await client.grow(len(unpacked))
         return unpacked
     if encoding != "identity":
-        raise RequestError(f"Content-Encoding {encoding!r} is not supported; use zstd or none", 415)
+        raise RequestError(
+            f"Content-Encoding {encoding!r} is not supported; use zstd, or send the body uncompressed", 415
+        )
     return bytes(body)
 
 
