@@ -77,10 +77,11 @@ class Cloze:
         tokenizer = runtime.template.tokenizer
         question = tokenizer.escape(f"\n\nQuestion: {blank.question}", tags=True) + frame.closing
         endings = [tokenizer.continuation(f" {ending}") for ending in blank.endings]
-        self._opening = frame.opening
-        self._question = tokenizer.tokenize(question, add_bos=False)
-        self.length = len(self._opening) + len(self._question)
+        self.opening = frame.opening
+        self.question = tokenizer.tokenize(question, add_bos=False)
+        self.length = len(self.opening) + len(self.question)
         self.cached = 0
+        self.shared = len(self.opening)  # how much of the prompt another cloze repeats
         if (longest := self.length + max(map(len, endings)) - 1) > runtime.limits.window:
             raise overflow(runtime, longest)
         self.ending_tokens = sum(map(len, endings))
@@ -96,8 +97,8 @@ class Cloze:
 
     def prompt(self) -> TokenCache:
         """Up to the blank."""
-        prompt = self._opening.copy()
-        prompt.tokens.extend(self._question)
+        prompt = self.opening.copy()
+        prompt.tokens.extend(self.question)
         return prompt
 
     def _add(self, ending: list[int]) -> _Node:
@@ -126,21 +127,31 @@ class Cloze:
             LogprobQuery(index, tuple(node.following)) for index, node in enumerate(nodes, len(prompt) - len(nodes))
         ]
         # The state is worth keeping for later; the question only while other branches have yet to fork from it.
-        kept = (len(self._opening), self.length) if forked else (len(self._opening),)
+        kept = (len(self.opening), self.length) if forked else (len(self.opening),)
         return Request(
             prompt,
             Score(),
             queries,
             caller.scope,
             checkpoints=kept,
-            keep=kept[-1],
+            keep=max(kept[-1], self.shared),
             adapters=caller.adapters,
             priority=caller.priority,
         )
 
 
+def _mark_shared(clozes: Sequence[Cloze]) -> None:
+    """Where questions about one state begin alike, the first to run must leave that part cached for the others."""
+    for one, other in itertools.pairwise(sorted(clozes, key=lambda cloze: cloze.question)):
+        if one.opening is other.opening:
+            same = TokenCache(one.question).common_prefix(TokenCache(other.question), len(one.question))
+            other.shared = len(one.opening) + same
+            one.shared = max(one.shared, other.shared)
+
+
 async def fill(runtime: Runtime, clozes: Sequence[Cloze], caller: Caller) -> list[Usage]:
     usages = []
+    _mark_shared(clozes)
     pending = ((cloze, *branch) for cloze in clozes for branch in cloze.requests(caller))
     while wave := list(itertools.islice(pending, _WAVE)):
         results = await prefill_all(runtime, [request for _, request, _ in wave])

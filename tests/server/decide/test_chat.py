@@ -63,6 +63,16 @@ async def test_a_state_is_computed_once_and_kept_and_so_is_a_prior(runtime):
     assert await computed_by(runtime, Query("b" * 1000, questions, scope="another key")) == pytest.approx(cold, rel=0.1)
 
 
+async def test_questions_that_begin_alike_compute_that_part_once(runtime):
+    async def computed(state, start):
+        frame = Frame(runtime, state)
+        clozes = [Cloze(runtime, frame, Blank(f"{start * (n % 2)}{n}?", ("a", "b"))) for n in range(6)]
+        await fill(runtime, clozes, Caller(state, (), 0))
+        return sum(cloze.length - cloze.cached for cloze in clozes)
+
+    assert await computed("a", "x" * 50) == await computed("b", "") + 50
+
+
 async def test_a_caller_who_leaves_does_not_take_the_prior_away(runtime):
     decisions, query = runtime.service(Decisions), Query("Hello", [choice("left", "right")])
     expected = await decisions.decide(Query(query.state, query.questions, scope="apart"))
