@@ -121,7 +121,7 @@ PAST = {
     "Documents to rerank": lambda: post("/v1/rerank", query="a", documents=["a"] * 16_385),
     "Markdown for the page": lambda: post("/ui/markdown", texts=["a" * 200_001]),
     "Table for the page": lambda: {"url": "/ui/table", "content": b"a" * (17 << 20)},
-    "Cells of a table for the page": lambda: {"url": "/ui/table", "content": b"a,b\n" * 500_001},
+    "Cells of a table for the page": lambda: {"url": "/ui/table", "content": b"a,b\n" * 250_001},
 }
 LIMITS = (ROOT / "docs/limits.md").read_text().partition("\n## ")[0]
 ROW = re.compile(r"^\| (.+?) \| ([\d,]+)[^|]* \| (4\d\d) \|", re.MULTILINE)

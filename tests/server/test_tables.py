@@ -115,7 +115,7 @@ def test_written_json_keeps_every_digit():
         (b"id,text\n", ("", ""), "no rows of data"),
         (b"id,text\n1,a", ("colon", ""), "delimiter: expected one of"),
         (b"id,text\n1,a", ("", "first"), "header: expected the number"),
-        (b"".join(b'{"%d": 1}' % key for key in range(1001)), ("", ""), "1,000,000 cells"),
+        (b"".join(b'{"%d": 1}' % key for key in range(1001)), ("", ""), "500,000 cells"),
     ],
     ids=["empty", "delimiter", "header", "sparse"],
 )

@@ -7,7 +7,7 @@ from slotwise.server.tables.reading import read_table
 from slotwise.server.tables.table import DELIMITERS, Layout, TableError, parse_header, written
 
 MAX_BYTES = 16 << 20
-MAX_CELLS = 1_000_000
+MAX_CELLS = 500_000
 _BOUNDARIES = b",;\t|\n\r{["
 
 
