@@ -1,9 +1,10 @@
-"""Compare the importer's GGUF with the one that llama.cpp's own converter makes from the same checkpoint.
+"""Compare the importer's GGUF with the one that llama.cpp's own converter makes, and with transformers itself.
 
     python -m benchmarks.check_importer --converter llama.cpp/convert_hf_to_gguf.py \\
         --python torch-venv/bin/python FOLDER...
 
-The converter needs torch and transformers, so it may run under another Python.
+Both need torch, so they may run under another Python. Where the two disagree, transformers is right.
+benchmarks.importer.checkpoints writes a tiny checkpoint of each family.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from slotwise.server.models.gguf_metadata import read_metadata
 from slotwise.server.models.locate import ModelSource, locate
 
 TEXTS = [
@@ -30,38 +33,54 @@ TEXTS = [
     "naïve café, Привет, 你好世界, こんにちは 🦙🚀",
     "<|im_start|>user\nHi<|im_end|>\n<s>[INST] there</s><|eot_id|>",
 ]
-PROBABILITY_TOLERANCE = 1e-4
+_MARKED = "<|user|>\nHi<|end|>\n<start_of_turn>user\nHi<end_of_turn>\n"
+_ALL_TEXTS = [*TEXTS, _MARKED]
+TOLERANCE = 0.01  # of the output's length. The engine keeps keys, values and its GELU table in 16 bits
 
 
 def compare(ours: Path, theirs: Path) -> bool:
     """Print one line for each aspect, and say whether the two files are the same model."""
     our_file, their_file = gguf.GGUFReader(ours), gguf.GGUFReader(theirs)
     our_keys, their_keys = _metadata(our_file), _metadata(their_file)
-    keys = [key for key in sorted(our_keys | their_keys) if our_keys.get(key) != their_keys.get(key)]
-    print(f"  metadata: {len(keys)} of {len(their_keys)} keys differ")
+    keys = [key for key in sorted(their_keys) if our_keys.get(key) != their_keys[key]]
+    print(f"  converter: {len(keys)} of {len(their_keys)} keys differ")
     for key in keys:
-        print(f"    {key}: ours {our_keys.get(key)!s:.40}, theirs {their_keys.get(key)!s:.40}")
-    # Tokenizer keys can say one thing in several ways, so the token ids judge them.
-    keys = [key for key in keys if not key.startswith("tokenizer.ggml.") or key.endswith("_token_id")]
+        print(f"    {key}: ours {our_keys.get(key)!r:.40}, theirs {their_keys[key]!r:.40}")
 
     our_tensors, their_tensors = ({t.name: t for t in file.tensors} for file in (our_file, their_file))
     names = our_tensors | their_tensors
     tensors = [name for name in names if not _same_tensor(our_tensors.get(name), their_tensors.get(name))]
-    print(f"  tensors: {len(tensors)} of {len(names)} differ", *tensors[:5])
-
-    architecture = their_keys["general.architecture"]
-    if architecture == "clip":
+    print(f"  converter: {len(tensors)} of {len(names)} tensors differ", *tensors[:5])
+    if their_keys["general.architecture"] == "clip":
         return not (keys or tensors)
 
-    their_ids = token_ids(theirs)
-    texts = [text for text, a, b in zip(TEXTS, token_ids(ours), their_ids, strict=True) if a != b]
-    print(f"  token ids: {len(texts)} of {len(TEXTS)} texts differ", *map(repr, texts))
-    if architecture == "bert":  # it predicts no tokens
-        return not (keys or tensors or texts)
+    # Keys can say one thing in several ways, so the token ids and the outputs judge them.
+    ids = token_ids(ours, _ALL_TEXTS)
+    texts = _different_texts("converter", ids, token_ids(theirs, _ALL_TEXTS))
+    gap = relative_gap(outputs(ours, ids), outputs(theirs, ids))
+    print(f"  converter: outputs at most {gap:.1e} apart")
+    return not (tensors or texts or gap)
 
-    gap = np.abs(first_token_probabilities(ours, their_ids) - first_token_probabilities(theirs, their_ids))
-    print(f"  first-token probabilities: at most {gap.max():.1e} apart")
-    return not (keys or tensors or texts) and bool(gap.max() <= PROBABILITY_TOLERANCE)
+
+def compare_with_transformers(ours: Path, theirs: Path | None, reference: dict[str, Any]) -> bool:
+    """Tokens may differ only where the converter's are ours: there the engine's tokenizer is the cause."""
+    ids = token_ids(ours, _ALL_TEXTS)
+    texts = _different_texts("transformers", ids, reference["ids"])
+    if texts and theirs:
+        texts &= {text for text, a, b in zip(_ALL_TEXTS, ids, token_ids(theirs, _ALL_TEXTS), strict=True) if a != b}
+    gap = relative_gap(outputs(ours, reference["ids"]), reference["outputs"])
+    print(f"  transformers: outputs at f32 at most {gap:.1e} apart")
+    return not texts and gap <= TOLERANCE
+
+
+def _different_texts(judge: str, ours: list[list[int]], theirs: list[list[int]]) -> set[str]:
+    texts = {text for text, a, b in zip(_ALL_TEXTS, ours, theirs, strict=True) if a != b}
+    print(f"  {judge}: {len(texts)} of {len(_ALL_TEXTS)} texts differ in token ids", *map(repr, texts))
+    return texts
+
+
+def relative_gap(ours: NDArray[np.float64], theirs: NDArray[np.float64] | Sequence[Sequence[float]]) -> float:
+    return float((np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)).max())
 
 
 def summary(path: Path) -> dict[str, Any]:
@@ -100,6 +119,29 @@ def first_token_probabilities(path: Path, prompts: list[list[int]]) -> NDArray[n
     return np.array(rows)
 
 
+def outputs(path: Path, prompts: list[list[int]]) -> NDArray[np.float64]:
+    """For each prompt: the next token's probabilities, the embedding, or the reranker's scores."""
+    keys = read_metadata(path).values
+    architecture = keys["general.architecture"]
+    pooling = keys.get(f"{architecture}.pooling_type") or (architecture == "bert" and llama_cpp.LLAMA_POOLING_TYPE_MEAN)
+    if not pooling:
+        return first_token_probabilities(path, prompts)
+    model = llama_cpp.Llama(
+        str(path), n_ctx=256, n_threads=1, n_threads_batch=1, embedding=True, pooling_type=pooling, verbose=False
+    )
+    ranks = pooling == llama_cpp.LLAMA_POOLING_TYPE_RANK
+    size = llama_cpp.llama_model_n_cls_out(model.model) if ranks else model.n_embd()
+    rows = []
+    for prompt in prompts:
+        model._ctx.kv_cache_clear()
+        model._batch.reset()
+        model._batch.add_sequence(prompt, 0, True)
+        model._ctx.decode(model._batch)
+        rows.append(llama_cpp.llama_get_embeddings_seq(model.ctx, 0)[:size])
+    model.close()
+    return np.array(rows)
+
+
 def _metadata(file: gguf.GGUFReader) -> dict[str, Any]:
     """Every key that changes how the model runs: names and model-card fields do not."""
     general = ("general.architecture", "general.file_type", "general.quantization_version")
@@ -123,11 +165,31 @@ def _same_tensor(ours: gguf.ReaderTensor | None, theirs: gguf.ReaderTensor | Non
     return np.array_equal(ours.data, theirs.data)
 
 
-def _convert(command: list[Any], target: Path) -> Path:
+def _convert(command: list[Any], target: Path) -> Path | None:
     run = subprocess.run([*command, "--outfile", target], capture_output=True, text=True)
     if run.returncode:
-        sys.exit(f"the converter failed:\n{run.stderr[-2000:]}")
-    return target
+        print("  the converter failed:", run.stderr.strip().rpartition("\n")[2])
+    return None if run.returncode else target
+
+
+def _check(folder: Path, options: argparse.Namespace, scratch: Path) -> bool:
+    command = [options.python, options.converter, folder, "--outtype", options.weight_type]
+    ours = locate(ModelSource(str(folder), weight_type=options.weight_type))
+    theirs = _convert(command, scratch / "reference.gguf")
+    same = bool(theirs and compare(ours.path, theirs))
+    if theirs and options.record:
+        options.record.write_text(json.dumps(summary(theirs), indent=1) + "\n")
+    if ours.projector:
+        print("  its projector")
+        projector = _convert([*command, "--mmproj"], scratch / "mmproj.gguf")
+        return bool(projector and compare(ours.projector, projector)) and same
+
+    asked = [options.python, "-m", "benchmarks.importer.reference", folder, *_ALL_TEXTS]
+    run = subprocess.run(asked, capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(f"transformers failed:\n{run.stderr[-2000:]}")
+    exact = locate(ModelSource(str(folder), weight_type="f32")).path
+    return compare_with_transformers(exact, theirs, json.loads(run.stdout))
 
 
 def main() -> None:
@@ -139,20 +201,13 @@ def main() -> None:
     parser.add_argument("--record", type=Path, help="write the summary of the converter's GGUF here")
     options = parser.parse_args()
 
-    all_same = True
+    wrong = []
     for folder in options.folders:
-        print(f"{folder} ({options.weight_type})")
+        print(f"{folder} ({options.weight_type})", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            theirs = Path(scratch, "reference.gguf")
-            command = [options.python, options.converter, folder, "--outtype", options.weight_type]
-            ours = locate(ModelSource(str(folder), weight_type=options.weight_type))
-            all_same &= compare(ours.path, _convert(command, theirs))
-            if ours.projector:
-                print("  its projector")
-                all_same &= compare(ours.projector, _convert([*command, "--mmproj"], Path(scratch, "mmproj.gguf")))
-            if options.record:
-                options.record.write_text(json.dumps(summary(theirs), indent=1) + "\n")
-    sys.exit(0 if all_same else "the files differ")
+            if not _check(folder, options, Path(scratch)):
+                wrong.append(str(folder))
+    sys.exit(f"wrong: {' '.join(wrong)}" if wrong else 0)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,13 @@ from slotwise.server.errors import StartupError
 from slotwise.server.models.cache import atomically, cache_dir, locked, user_cache_home
 from slotwise.server.models.child import run_in_child
 from slotwise.server.models.choice import PREFERRED_QUANTS, Choice, HubRequest, choose, has_quant
-from slotwise.server.models.importer.checkpoint import TOKENIZER, TOKENIZER_CONFIG, usual_files, weight_names
+from slotwise.server.models.importer.checkpoint import (
+    GENERATION_CONFIG,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    usual_files,
+    weight_names,
+)
 
 OUR_REFS = "slotwise"  # a folder under refs/
 
@@ -96,7 +102,8 @@ def cached(request: HubRequest, any_quant: bool) -> Fetched | None:
         with suppress(StartupError):  # this commit has nothing that fits
             choice = choose(request, listing or present)
             if not choice.is_gguf:
-                needed = {*choice.files, *weight_names(folder), TOKENIZER}
+                # Earlier versions did not fetch generation_config.json, and what they fetched must still start.
+                needed = {*choice.files, *weight_names(folder), TOKENIZER} - {GENERATION_CONFIG}
                 if not _listing(request.repo, commit):
                     needed |= {TOKENIZER_CONFIG} if any_quant else usual_files(folder)
                 if needed <= present:

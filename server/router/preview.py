@@ -9,7 +9,7 @@ from slotwise.server.decisions.table import TYPES
 from slotwise.server.errors import StartupError
 from slotwise.server.models.gguf_file import shard_paths
 from slotwise.server.models.gguf_metadata import read_metadata
-from slotwise.server.models.importer.checkpoint import CONFIG, has_projector, read_json
+from slotwise.server.models.importer import checkpoint
 
 Use = Literal["chat", "embeddings", "reranking", "decisions"]
 
@@ -65,11 +65,10 @@ def _has_classifier(path: Path) -> bool:
 
 
 def _of_checkpoint(folder: Path) -> Preview:
-    config = read_json(folder / CONFIG)
-    length = config.get("max_position_embeddings")
-    purpose: Use = "chat"
-    if config.get("model_type") == "bert":
-        purpose = "reranking" if "ForSequenceClassification" in str(config.get("architectures")) else "embeddings"
-    return Preview(
-        purpose, ("text",), length if isinstance(length, int) else 0, purpose != "chat", has_projector(folder)
-    )
+    config = checkpoint.read_json(folder / checkpoint.CONFIG)
+    is_encoder = checkpoint.is_encoder(config)
+    purpose: Use = "embeddings" if is_encoder or checkpoint.is_embedder(folder) else "chat"
+    classifies = is_encoder and "ForSequenceClassification" in str(config.get("architectures"))
+    if classifies or checkpoint.is_qwen3_reranker(folder):
+        purpose = "reranking"
+    return Preview(purpose, ("text",), checkpoint.context_length(config), is_encoder, checkpoint.has_projector(folder))

@@ -9,6 +9,7 @@ from slotwise.server.errors import StartupError
 Json = dict[str, Any]
 
 CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TEMPLATE = "chat_template.jinja"
@@ -22,6 +23,7 @@ SINGLE_WEIGHTS = "model.safetensors"
 # All that the importer reads besides the weights.
 DESCRIPTION_FILES = (
     CONFIG,
+    GENERATION_CONFIG,
     TOKENIZER,
     TOKENIZER_CONFIG,
     TEMPLATE,
@@ -57,13 +59,39 @@ def _parse(path: Path) -> object:
 
 
 def has_projector(folder: Path) -> bool:
-    return "vision_config" in read_json(folder / CONFIG)
+    config = read_json(folder / CONFIG)
+    return "vision_config" in config and config.get("model_type") != "gemma3"  # only Gemma's text part is converted
+
+
+def is_encoder(config: Json) -> bool:
+    return config.get("model_type") in ("bert", "xlm-roberta")
+
+
+def is_embedder(folder: Path) -> bool:
+    """Whether it is a language model that sentence-transformers has made into an embedding model."""
+    return read_json(folder / CONFIG).get("model_type") in ("qwen2", "qwen3") and (folder / MODULES).is_file()
+
+
+def context_length(config: Json) -> int:
+    """0 if it is not given."""
+    text = inner if isinstance(inner := config.get("text_config"), dict) else config
+    length, padding = text.get("max_position_embeddings", text.get("n_positions")), config.get("pad_token_id", 1)
+    if not isinstance(length, int):
+        return 0
+    # XLM-RoBERTa numbers its positions on from the padding's id.
+    return length - padding - 1 if config.get("model_type") == "xlm-roberta" and isinstance(padding, int) else length
+
+
+def is_qwen3_reranker(folder: Path) -> bool:
+    """Its files are those of a chat model, so only its name tells: the folder's, or that of a downloaded repository."""
+    named = folder.parent.parent if folder.parent.name == "snapshots" else folder
+    return "qwen3-reranker" in named.name.lower() and read_json(folder / CONFIG).get("model_type") == "qwen3"
 
 
 def usual_files(folder: Path) -> set[str]:
     """Those that such a checkpoint is likely to have, but that another tool may not have downloaded."""
-    is_bert = read_json(folder / CONFIG).get("model_type") == "bert"
-    return {TOKENIZER_CONFIG, *[PREPROCESSOR] * has_projector(folder), *[MODULES, POOLING] * is_bert}
+    pools = is_encoder(read_json(folder / CONFIG)) or is_embedder(folder)
+    return {TOKENIZER_CONFIG, *[PREPROCESSOR] * has_projector(folder), *[MODULES, POOLING] * pools}
 
 
 def weight_names(folder: Path) -> list[str]:

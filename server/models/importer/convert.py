@@ -16,7 +16,7 @@ from slotwise.server.models.cache import atomically, locked
 from slotwise.server.models.gguf_file import is_whole
 from slotwise.server.models.importer.architectures import open_model, refusing
 from slotwise.server.models.importer.checkpoint import weight_names
-from slotwise.server.models.importer.model import Metadata, Tensor
+from slotwise.server.models.importer.model import NAME_SUFFIX, Metadata, Tensor
 from slotwise.server.models.importer.safetensors import Array, list_tensors, to_float32
 
 _VALUE_TYPES = {
@@ -25,6 +25,7 @@ _VALUE_TYPES = {
     int: ValueType.UINT32,
     float: ValueType.FLOAT32,
     list: ValueType.ARRAY,
+    bytes: ValueType.ARRAY,
 }
 _CHUNK_WEIGHTS = 1 << 20
 
@@ -38,7 +39,7 @@ def convert_once(folder: Path, name: str, weight_type: str, target: Path, projec
         tensors = model.tensors(stored)
     general: Metadata = {
         "general.type": "mmproj" if projector else "model",
-        "general.name": name,
+        "general.name": f"{name} ({model.metadata[NAME_SUFFIX]!s})" if NAME_SUFFIX in model.metadata else name,
         "general.file_type": int(gguf.LlamaFileType[_file_type(weight_type)]),
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }

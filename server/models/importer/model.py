@@ -6,8 +6,10 @@ from typing import Protocol
 
 from slotwise.server.models.importer.safetensors import Array, StoredTensor
 
-# The Python type picks the GGUF type: int is uint32, float is float32, and a list is an array.
-Metadata = dict[str, str | bool | int | float | list[str] | list[int] | list[float]]
+# The Python type picks the GGUF type: int is uint32, float is float32, and a list or bytes is an array.
+Metadata = dict[str, str | bool | int | float | bytes | list[str] | list[bool] | list[int] | list[float]]
+
+NAME_SUFFIX = "general.basename"  # a model that sets this key has its value added to general.name
 
 
 class Unconvertible(Exception):

@@ -15,6 +15,11 @@ GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|
 LLAMA3 = _CONTRACTION + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES
 QWEN2 = LLAMA3.replace("{1,3}", "")
 TEKKEN = f"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|" + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
+_O200K = (
+    f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?|"
+    + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|"
+    + _SPACES
+)
 DIGIT = r"\p{N}"
 
 # The patterns in order, and whether a word that is in the vocabulary skips merging.
@@ -25,6 +30,7 @@ _NAMES: dict[tuple[tuple[str, ...], bool], str] = {
     ((LLAMA3,), False): "smaug-bpe",
     ((QWEN2,), False): "qwen2",
     ((TEKKEN,), True): "tekken",
+    ((_O200K,), False): "gpt-4o",
 }
 
 
@@ -55,4 +61,7 @@ def _patterns(stage: Json) -> list[str]:
             return [DIGIT]
         case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated", "invert": False}:
             return [pattern]
+        # Keeping only the matches comes to the same, since every pattern here matches all of any text.
+        case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Removed", "invert": True}:
+            return [pattern] if pattern != DIGIT else ["unknown"]
     return ["unknown"]

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from slotwise.server.models.importer.checkpoint import TEMPLATE, TEMPLATE_JSON, Json, read_json
+from slotwise.server.models.importer.checkpoint import GENERATION_CONFIG, TEMPLATE, TEMPLATE_JSON, Json, read_json
 from slotwise.server.models.importer.model import Metadata
 from slotwise.server.models.importer.pretokenizers import steps
 
@@ -29,6 +29,16 @@ def special_tokens(tokenizer: Json, settings: Json, config: Json, tokens: list[s
         # The engine aborts if told to add a token that has no id.
         keys[f"add_{role}_token"] = wanted and f"{role}_token_id" in keys
     return keys
+
+
+def end_tokens(folder: Path, tokenizer: Json, config: Json, tokens: list[str], eos: object) -> Metadata:
+    """The tokens that end a reply. The engine has keys for three, and knows the usual ones by their text too."""
+    listed = (read_json(folder / GENERATION_CONFIG, optional=True) or config).get("eos_token_id")
+    # The first is also the one that the engine appends to a text, which an embedding model may then read.
+    appended = [tokens.index(text)] if (text := _frame(tokenizer).get("eos")) else []
+    ends = dict.fromkeys([*appended, eos, *(reversed(listed) if isinstance(listed, list) else [listed])])
+    valid = [index for index in ends if isinstance(index, int) and 0 <= index < len(tokens)]
+    return dict(zip(("eos_token_id", "eot_token_id", "eom_token_id"), valid, strict=False))
 
 
 def _frame(tokenizer: Json) -> dict[str, str | None]:

@@ -8,12 +8,15 @@ from gguf import TokenType
 from slotwise.server.models.importer.checkpoint import TOKENIZER, TOKENIZER_CONFIG, Json, read_json
 from slotwise.server.models.importer.model import Metadata, Unconvertible
 from slotwise.server.models.importer.pretokenizers import pretokenizer_name, steps
-from slotwise.server.models.importer.special_tokens import chat_templates, special_tokens
+from slotwise.server.models.importer.special_tokens import chat_templates, end_tokens, special_tokens
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 # Fine-tunes often add turn markers without flagging them as special.
 _MARKER = re.compile(r"<[|\uff5c].*[|\uff5c]>|<pad>|<mask>|<unused\d*>")
+_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
+# Gemma's. It never splits, since the spaces are marked by then.
+_SPLIT_AT_SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
 
 
 def read_tokenizer(folder: Path) -> tuple[Json, Json]:
@@ -23,7 +26,8 @@ def read_tokenizer(folder: Path) -> tuple[Json, Json]:
     return read_json(folder / TOKENIZER), read_json(folder / TOKENIZER_CONFIG, optional=True)
 
 
-def tokenizer_metadata(folder: Path, config: Json) -> Metadata:
+def tokenizer_metadata(folder: Path, config: Json, strict: bool = False) -> Metadata:
+    """With `strict`, transformers' defaults hold where the files say nothing, and every end token is named."""
     tokenizer, settings = read_tokenizer(folder)
     if (kind := tokenizer["model"].get("type", "BPE")) != "BPE":
         raise Unconvertible(f"its tokenizer is {kind}, not BPE")
@@ -32,7 +36,9 @@ def tokenizer_metadata(folder: Path, config: Json) -> Metadata:
     byte_level = any(step["type"] == "ByteLevel" for step in steps(tokenizer.get("pre_tokenizer")))
     keys = _byte_level(tokenizer) if byte_level else _sentencepiece(tokenizer, settings, tokens, types)
     keys |= {"tokens": tokens, "token_type": [int(kind) for kind in types]}
-    keys |= special_tokens(tokenizer, settings, config, tokens, bos_by_default=not byte_level)
+    keys |= special_tokens(tokenizer, settings, config, tokens, bos_by_default=not (byte_level or strict))
+    if strict:
+        keys |= {"clean_spaces": False} | end_tokens(folder, tokenizer, config, tokens, keys.get("eos_token_id"))
     if isinstance(clean := settings.get("clean_up_tokenization_spaces"), bool):
         keys["clean_spaces"] = clean
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | chat_templates(folder, settings)
@@ -97,7 +103,7 @@ def _adds_space_prefix(tokenizer: Json, settings: Json) -> bool:
             prefix |= step.get("prepend_scheme") != "never" and step.get("add_prefix_space", True)
         elif step == {"type": "Prepend", "prepend": SPACE}:
             prefix = True
-        elif step != {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}:
+        elif step not in (_MARK_SPACES, _SPLIT_AT_SPACES):
             raise Unconvertible(f"its SentencePiece tokenizer has a {step['type']} step that the engine lacks")
     stated = settings.get("add_prefix_space")
     return stated if isinstance(stated, bool) else prefix

@@ -1,8 +1,6 @@
 """Tiny models made on the spot: a random Llama checkpoint, and GGUF files that only look like models."""
 
-import hashlib
 import json
-import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +11,7 @@ import numpy as np
 import pytest
 
 from slotwise.server.errors import StartupError
+from tests.server.models.noise import noise
 
 Json = dict[str, Any]
 
@@ -80,18 +79,18 @@ def write_checkpoint(folder: Path, shards: int = 1, **changes: Any) -> Path:
 
     shapes = list(_shapes(config).items())
     if shards == 1:
-        _write_safetensors(folder / "model.safetensors", dict(shapes))
+        write_safetensors(folder / "model.safetensors", dict(shapes))
         return folder
     weight_map: dict[str, str] = {}
     for shard in range(shards):
         name, part = f"model-{shard + 1:05}-of-{shards:05}.safetensors", dict(shapes[shard::shards])
-        _write_safetensors(folder / name, part)
+        write_safetensors(folder / name, part)
         weight_map |= dict.fromkeys(part, name)
     write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": weight_map})
     return folder
 
 
-def write_json(path: Path, content: Json) -> None:
+def write_json(path: Path, content: object) -> None:
     path.write_text(json.dumps(content))
 
 
@@ -117,14 +116,12 @@ def _shapes(config: Json) -> dict[str, tuple[int, ...]]:
     return shapes if config["tie_word_embeddings"] else shapes | {"lm_head.weight": (vocab, width)}
 
 
-def _write_safetensors(path: Path, shapes: dict[str, tuple[int, ...]]) -> None:
+def write_safetensors(path: Path, shapes: dict[str, tuple[int, ...]], rename: Callable[[str], str] = str) -> None:
     header, data = {}, b""
     for name, shape in shapes.items():
-        # A hash, unlike numpy's generators, is sure to give the recorded weights for ever.
-        noise = np.frombuffer(hashlib.shake_128(name.encode()).digest(math.prod(shape)), np.int8)
         dtype, layout = ("F32", "<f4") if "norm" in name else ("F16", "<f2")
-        values = (noise / 512 + ("norm" in name)).astype(layout).tobytes()
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
+        values = noise(name, shape).astype(layout).tobytes()
+        header[rename(name)] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
         data += values
     text = json.dumps(header).encode()
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)

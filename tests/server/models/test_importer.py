@@ -137,7 +137,7 @@ def test_linear_and_yarn_rope_in_both_spellings(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"architectures": ["Qwen2ForCausalLM"]}, "Qwen2ForCausalLM"),
+        ({"architectures": ["FalconForCausalLM"]}, "FalconForCausalLM"),
         ({"quantization_config": {"quant_method": "awq"}}, "already quantised"),
         ({"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
         ({"rope_scaling": {"rope_type": "linear"}}, "lack 'factor'"),
@@ -152,7 +152,7 @@ def test_linear_and_yarn_rope_in_both_spellings(tmp_path: Path) -> None:
 def test_what_cannot_be_converted_points_to_gguf(tmp_path: Path, changes: Json, expected: str) -> None:
     write_json(write_checkpoint(tmp_path) / "config.json", CONFIG | changes)
     message = refusal(convert, tmp_path)
-    assert expected in message and "GGUF" in message
+    assert expected in message and "models?library=gguf&search=tiny " in message and "convert_hf_to_gguf.py" in message
 
 
 def test_damaged_checkpoints(tmp_path: Path) -> None:

@@ -58,7 +58,7 @@ def _as_gguf_keys(folder: Path) -> dict[str, object]:
     family = config.get("model_type", "")
     return {
         "general.architecture": family,
-        f"{family}.context_length": config.get("max_position_embeddings", 0),
-        f"{family}.embedding_length": config.get("hidden_size", 0),
+        f"{family}.context_length": checkpoint.context_length(config),
+        f"{family}.embedding_length": config.get("hidden_size", config.get("n_embd", 0)),
         **chat_templates(folder, checkpoint.read_json(folder / checkpoint.TOKENIZER_CONFIG, optional=True)),
     }
