@@ -37,7 +37,8 @@ def _scaled_files(text: str) -> tuple[tuple[Path, float], ...]:
 class ModelFlags:
     """Model"""
 
-    model: str = option("-m --model PATH", str, "", "a GGUF file or a safetensors folder", "MODEL")
+    model: str = option("-m --model PATH", str, "",
+        "a GGUF file, a safetensors folder, or a name that `slotwise models` lists", "MODEL")
     hf_repo: str = option("-hf -hfr --hf-repo REPO[:QUANT]", str, "",
         "a Hugging Face repository with GGUF or safetensors weights", "HF_REPO")
     hf_file: str = option("-hff --hf-file FILE", str, "", "the GGUF file to take from -hf", "HF_FILE")
