@@ -30,6 +30,8 @@ async def props(runtime: Loaded, owner: Owner = "") -> Response:
             "model_alias": runtime.name,
             "model_ftype": runtime.model.weight_type,
             "model_path": str(runtime.model.path),
+            "model_fingerprint": runtime.fingerprint,
+            "decision_method": settings.decision_method,
             "modalities": {"vision": runtime.projector is not None, "video": False, "audio": False},
             "media_marker": MEDIA_MARKER,
             "endpoint_slots": settings.slots,
