@@ -186,7 +186,8 @@ def create_context(model: Model, options: ContextOptions, head_of: Any = None) -
     seats = options.slots if seated else 0
     caches = bool(memory) and lib.llama_get_causal_attn(context)
     rewinds = not (model.recurrent or model.sliding_window or seated)
-    can_shift = caches and rewinds and bool(lib.llama_memory_can_shift(memory))
+    # Only rope can move a key to another position. GPT-2's keys hold theirs for good, though the engine allows it.
+    can_shift = caches and rewinds and model.rotary and bool(lib.llama_memory_can_shift(memory))
     # Attention, even in a sliding window, keeps what it needs to take back one pass.
     rollback = lib.llama_n_rs_seq(context) if model.recurrent else lib.llama_n_ubatch(context)
     # On a CPU a step longer than one micro-batch is no faster, and only keeps arrivals waiting.

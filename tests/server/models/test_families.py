@@ -135,6 +135,11 @@ def test_qwen3_reranker_is_known_by_its_repositorys_name(tmp_path, hub):
     assert 0 < first < 1 and 0 < second < 1 and first != second
 
 
+def test_gpt2_recomputes_after_a_context_shift_since_its_keys_cannot_move(tmp_path):
+    with loaded("-m", convert(write(tmp_path, "gpt2")), "--context-shift") as assistant:
+        assert not assistant.runtime.backend.limits.can_shift
+
+
 def test_unigram_takes_the_likeliest_pieces_and_frames_a_pair_as_xlm_roberta_does(tmp_path):
     path = convert(write(tmp_path, "xlm-roberta-reranker"))
     assert token_ids(path, ["  abc  ?"]) == [[0, 10, 9, 4, 3, 2]]
