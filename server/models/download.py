@@ -31,6 +31,7 @@ log = logging.getLogger("slotwise")
 def download(request: HubRequest, token: str, report: Report | None = None) -> Fetched:
     """Fetch the newest revision. A file appears in its snapshot only once it is whole."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failure gets one line, from us
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # or the library calls huggingface.co, whatever MODEL_ENDPOINT says
     repo, headers = request.repo, build_hf_headers(token=token or None, library_name="slotwise")
     commit, files = _list(repo, headers)
     choice = choose(request, files)

@@ -1,6 +1,7 @@
 """The models that llama-server, LM Studio and Ollama have downloaded. Their folders are only ever read."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,8 @@ from slotwise.server.models.ollama_store import in_ollama, ollama_problem
 
 # A file that another program writes may be unreadable, half written, or in a later format.
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, StartupError)
+
+log = logging.getLogger("slotwise")
 
 
 def in_other_programs() -> list[Found]:
@@ -68,7 +71,7 @@ def _in_flat_cache(folder: Path) -> Iterator[Found]:
 
 
 def _in_lm_studio() -> Iterator[Found]:
-    with suppress(OSError):
+    with suppress(*_UNREADABLE):
         for publisher in filter(Path.is_dir, visible(_lm_studio_folder())):
             with suppress(OSError):
                 for folder in filter(Path.is_dir, visible(publisher)):
@@ -82,7 +85,11 @@ def _lm_studio_folder() -> Path:
     if (pointer := user / ".lmstudio-home-pointer").is_file():
         with suppress(*_UNREADABLE):
             home = expanded(read_text_file(pointer, "LM Studio").strip() or str(home))
-    with suppress(*_UNREADABLE):
+    try:
         if chosen := json.loads((home / "settings.json").read_bytes())["downloadsFolder"]:
             return expanded(chosen)
+    except (OSError, KeyError):
+        pass
+    except (ValueError, TypeError) as error:
+        log.warning("Looking for LM Studio's models in %s, as its settings.json is not valid: %s", home, error)
     return home / "models"

@@ -20,9 +20,10 @@ def protect(repo: str) -> None:
     newer: set[str] = set()
     for commit in known_commits(repo):
         names = files_in(snapshot(repo, commit))
-        used = {name for name in names if name.endswith((".gguf", ".safetensors")) or name in DESCRIPTION_FILES}
+        weights = {name for name in names if name.endswith((".gguf", ".safetensors"))}
+        used = weights | names.intersection(DESCRIPTION_FILES)
         ours = f"{OUR_REFS}/{commit[:12]}"
-        if used <= newer:
+        if not weights or used <= newer:
             (refs / ours).unlink(missing_ok=True)
             continue
         newer |= used

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from slotwise.server.api.dialects.ollama.wire import own_name
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.parse import parse_settings
 from slotwise.server.flags.table import Settings
@@ -96,9 +97,7 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
         if traits.get("dedup-cache-models") and source == "preset" and spec.found:
             hidden.add(spec.found.path)
     specs = [spec for spec in specs if spec.source in _CONFIGURED or not (spec.found and spec.found.path in hidden)]
-    aliases = {alias for spec in specs for alias in spec.aliases}
-    # What another program downloads must not stop a router that has the same name for a model of its own.
-    specs = [spec for spec in specs if spec.source in (*_CONFIGURED, "cache") or spec.name not in aliases]
+    specs = _without_namesakes(specs)
     _refuse_clashes(specs)
     for spec in specs:
         if spec.problem:
@@ -169,6 +168,13 @@ def _settings_of(options: Options, router: Settings) -> Settings:
 
 def _files_of(settings: Settings) -> Found | None:
     return on_disk(model_source(settings))
+
+
+def _without_namesakes(specs: list[ModelSpec]) -> list[ModelSpec]:
+    """What another program downloads must not take a name from our models, even as Ollama's clients write it."""
+    ours = (*_CONFIGURED, "cache")
+    taken = {own_name(name) for spec in specs if spec.source in ours for name in (spec.name, *spec.aliases)}
+    return [spec for spec in specs if spec.source in ours or own_name(spec.name) not in taken]
 
 
 def _refuse_clashes(specs: Iterable[ModelSpec]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from slotwise.server.models.locate import DEFAULT_REPO, ModelSource, locate
+from slotwise.server.models.refs import protect_downloads
 from tests.mock_hub import MockHub, Repo
 from tests.server.models.samples import gguf_bytes, refusal, write_checkpoint
 
@@ -111,3 +112,5 @@ def test_another_architecture_is_refused_before_its_weights(hub: MockHub, tmp_pa
     message = refusal(locate, ModelSource(repo="a/b"))
     assert "MambaForCausalLM" in message and "GGUF" in message
     assert "model.safetensors" not in hub.downloads
+    protect_downloads()
+    assert not any(tmp_path.glob("huggingface/hub/*/refs"))  # so `hf cache prune` takes its small files
