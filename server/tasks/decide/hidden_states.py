@@ -1,5 +1,6 @@
 """What a model makes of a state, as vectors that a classifier can learn from. It takes one short pass."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -21,6 +22,7 @@ from slotwise.slots.tokens import TokenCache
 REVISION = 1
 
 _SAMPLED_LOGITS = 1024
+_WIDEST = 2048  # the time to fit a large lesson grows with the cube of this
 _LEAST_LOGPROB = -200.0  # some models ban tokens with an infinite logit
 _EARLY, _LATE = 3 / 8, 3 / 4  # as shares of the model's layers
 _LAYER_SOURCES = ("late_layer", "early_mean", "late_mean")  # at the last token, and two means over the state's tokens
@@ -116,6 +118,7 @@ class Embedding:
 
 
 def _named(sources: Sequence[str], vectors: Sequence[np.ndarray] | np.ndarray) -> Features:
-    """Only a vector's direction is kept."""
-    units = [vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in vectors]
+    """Only a vector's direction is kept, and only evenly spaced numbers of a very wide one."""
+    narrow = [vector[:: math.ceil(len(vector) / _WIDEST)] for vector in vectors]
+    units = [vector / max(float(np.linalg.norm(vector)), 1e-12) for vector in narrow]
     return {source: unit.astype(np.float16) for source, unit in zip(sources, units, strict=True)}

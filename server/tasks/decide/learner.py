@@ -6,13 +6,13 @@ them against each other and against the model's own option scores, which also ca
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slotwise.server.tasks.decide.correction import Labels, Matrix, softmax
 from slotwise.server.tasks.decide.ridge import Ridge, Rows, Standardiser
+from slotwise.slots.abandonment import stop_if_abandoned
 
 SCORES = "option_scores"  # the source that is the untaught answer's log-probabilities
 
@@ -21,7 +21,7 @@ _MANY_EXAMPLES, _FOLDS_FOR_MANY = 1000, 3
 _NEIGHBOURS = 3
 _NEWTON_STEPS = 30
 # Priors, as a mean and a standard deviation. With few examples, they keep the answer near the untaught one.
-_SCORES_WEIGHT = (1.0, 0.25)
+_SCORES_WEIGHT = (0.9, 0.4)
 _RIDGE_WEIGHTS = (2.5, 2.0)  # the mean is of their sum
 _BIAS_DEVIATION = 0.06  # times the root of the examples: a handful of corrections says nothing of how common a label is
 
@@ -54,7 +54,7 @@ class Blend:
         priors = [(_RIDGE_WEIGHTS[0] / len(terms), _RIDGE_WEIGHTS[1])] * len(terms)
         self._scored = SCORES in training.rows
         if self._scored:
-            terms.append(training.rows[SCORES])
+            terms.append(training.rows[SCORES].astype(float))
             priors.append(_SCORES_WEIGHT)
         priors += [(0, min(1, _BIAS_DEVIATION * np.sqrt(count)))] * options
         stacked = np.stack(terms, axis=-1)
@@ -67,7 +67,7 @@ class Blend:
     def __call__(self, rows: Mapping[str, Rows]) -> Matrix:
         terms = [_damped(ridge(rows[source])) for source, ridge in self._ridges.items()]
         if self._scored:
-            terms.append(rows[SCORES])
+            terms.append(rows[SCORES].astype(float))
         return softmax(np.stack(terms, axis=-1) @ self._weights + self._bias)
 
 
@@ -98,7 +98,7 @@ class Neighbourhood:
         return distance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Learner:
     training: TrainingSet
     blend: Blend
@@ -115,7 +115,6 @@ class Learner:
         """In bytes, roughly."""
         return sum(2 * rows.nbytes + 8 * rows.shape[1] * self.training.options for rows in self.training.rows.values())
 
-    @cached_property
     def held_out(self) -> Matrix:
         """Each example's probabilities, from a blend that was fitted from the start without it."""
         training, count = self.training, self.training.examples
@@ -123,6 +122,7 @@ class Learner:
         folds = min(count, _FOLDS if count <= _MANY_EXAMPLES else _FOLDS_FOR_MANY)
         by_label = np.argsort(training.labels[:count], kind="stable")
         for held in (by_label[fold::folds] for fold in range(folds if count > 1 else 0)):
+            stop_if_abandoned()
             found[held] = Blend(training.without(held))({source: rows[held] for source, rows in training.rows.items()})
         return found
 

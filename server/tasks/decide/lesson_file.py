@@ -1,7 +1,8 @@
 """Calibration files of version 2: a lesson as text, and the features that one model read from it."""
 
 import base64
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +40,8 @@ class LessonFile:
 
 
 def read_calibration_file(path: Path) -> Calibration | LessonFile:
-    return read_versioned(path, {1: from_version_1, VERSION: _from_fields})
+    versions: dict[int, Callable[[Json], Calibration | LessonFile]] = {1: from_version_1, VERSION: _from_fields}
+    return read_versioned(path, versions)
 
 
 def _from_fields(fields: Json) -> LessonFile:
@@ -54,7 +56,7 @@ def _from_fields(fields: Json) -> LessonFile:
     shapes = {(source, len(vector)) for vectors in features.values() for source, vector in vectors.items()}
     if len(shapes) != len(dict(shapes)):
         raise ValueError("its features differ in length")
-    revision = hash(tuple(int(one.id + one.label.encode().hex(), 16) for one in examples)) % (1 << 48)
+    revision = zlib.crc32(orjson.dumps([(example.id, example.label) for example in examples]))
     model, method, reader = (str(fields[name]) for name in ("model", "method", "reader"))
     return LessonFile(Lesson(question, len(examples), revision), examples, model, method, reader, features)
 

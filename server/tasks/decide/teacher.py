@@ -91,7 +91,7 @@ def _not_found(id: str, example_id: str | None = None) -> RequestError:
 def _report(fitted: Fitted, model: str) -> Json:
     """A file's examples are the operator's, so they are left out."""
     learner, own = fitted.learner, slice(len(fitted.examples) - fitted.own, None)
-    after, labels = learner.held_out[own], learner.training.labels[: len(fitted.examples)][own]
+    after, labels = learner.held_out()[own], learner.training.labels[: len(fitted.examples)][own]
     scores = learner.training.rows.get(SCORES)
     before = [None] * len(after) if scores is None else softmax(scores[own].astype(float)).round(6).tolist()
     unfamiliarity = learner.neighbourhood.unfamiliarity()[own] if learner.neighbourhood else [None] * len(after)
