@@ -28,6 +28,7 @@ SOUND = {
     "/v1/messages": {"messages": user("Hi"), "max_tokens": 2},
     "/v1/systemone": {"state": "Hi", "questions": {"q": QUESTION | {"type": "noul"}}},
     "/v1/decisions": {"input": "Hi", "questions": [QUESTION | {"type": "predicate"}]},
+    "/v1/lessons": {"question": QUESTION | {"type": "noul"}, "examples": [{"state": "Hi", "label": True}]},
     "/api/generate": {"prompt": "Hi", "stream": False},
     "/v1/embeddings": {"input": "Hi"},
     "/v1/rerank": {"query": "Hi", "documents": ["Hello"]},
