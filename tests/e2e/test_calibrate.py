@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +7,7 @@ from tests.decision_models.models import write_decision_model
 from tests.e2e.process import Server, run
 from tests.tiny_models import write_llama
 
+VERSION_1 = Path(__file__).parents[1] / "released/955261c/calibration.json"
 QUESTION = {"type": "choice", "instructions": "Which letter?", "criteria": {"first": None, "last": None}}
 ROWS = [(letter * (30 + length), label) for length in range(10) for letter, label in (("a", "first"), ("z", "last"))]
 
@@ -28,7 +30,8 @@ def test_it_reports_before_and_after(calibration):
     _, printed = calibration
     assert "20 examples" in printed and "calibration error" in printed and "##|" in printed
     [accuracies] = [line.split() for line in printed.splitlines() if line.startswith("accuracy")]
-    assert float(accuracies[1]) < 0.8 <= float(accuracies[3])
+    assert float(accuracies[1]) < 0.8 <= float(accuracies[2])
+    assert "20 rows are too few" in printed and "--threshold 0." in printed and "Confusion" in printed
 
 
 def test_the_file_corrects_its_own_question_and_no_other(tiny_model_path, calibration):
@@ -50,13 +53,13 @@ def test_a_decision_model_is_calibrated_too(tmp_path):
             assert (answer["choice"], answer["calibrated"]) == (label, True)
 
 
-def test_the_file_is_refused_for_other_weights_or_another_method(tiny_model_path, calibration, tmp_path):
-    other = write_llama(tmp_path / "tiny.gguf", seed=1)
+def test_a_file_of_version_1_is_refused_for_other_weights_or_another_method(tiny_model_path, tmp_path):
+    its_own = write_llama(tmp_path / "tiny.gguf", weight_type="F16")
     for flags, cause in (
-        (["-m", other], "made for another model"),
-        (["-m", tiny_model_path, "--decision-method", "letters"], "made with the method words/1, not letters/1"),
+        (["-m", tiny_model_path], "made for another model"),
+        (["-m", its_own, "--decision-method", "letters"], "made with the method words/1, not letters/1"),
     ):
-        result = run(*flags, "--port", 0, "--calibration", calibration[0])
+        result = run(*flags, "--port", 0, "--calibration", VERSION_1)
         assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
 
 

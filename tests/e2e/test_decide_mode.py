@@ -8,6 +8,7 @@ import pytest
 
 from slotwise.server import cli
 from tests.e2e.process import COMMAND, ENVIRONMENT, Server, eventually, run
+from tests.e2e.test_calibrate import ROWS, VERSION_1
 
 QUESTIONS = {
     "letter": {"type": "choice", "instructions": "Which letter?", "criteria": {"first": None, "last": None}},
@@ -99,6 +100,26 @@ def test_a_killed_run_resumes_and_never_with_other_questions_rows_or_model(decid
     rows = rows_of(tmp_path / "in-decided.csv")
     assert [row["text"] for row in rows] == table.splitlines()[1:] and not journal.exists()
     assert [number for number, row in enumerate(rows) if not row["letter"]] == [marked]
+
+
+def test_calibrate_teaches_a_routers_model_and_refits_its_file_for_another(decide, remote, router, tmp_path, capsys):
+    def calibrate(*flags):
+        return cli.main(["calibrate", *remote[len(ASKED) :], *map(str, flags)]), *capsys.readouterr()
+
+    question = json.dumps({"end": QUESTIONS["letter"] | {"instructions": "Which end?"}})
+    rows = [*ROWS, (ROWS[0][0], "last")]
+    (tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
+    _, printed, _ = calibrate("--question", question, "--examples", "rows.csv", "-o", "one.json")
+    assert "another label to the state on lines 2" in printed and "line 22: labelled last, answered first" in printed
+    taught = json.loads(decide("--questions", question, "--state", "z" * 35)[1])["end"]
+    assert (taught["choice"], taught["calibrated"]) == ("last", True)
+
+    [lesson] = router.http.get("/v1/lessons?model=one").json()["data"]
+    router.http.delete(f"/v1/lessons/{lesson['id']}?model=one").raise_for_status()
+    assert calibrate("--examples", "one.json", "-m", "two", "-o", "two.json")[0] == 0
+    one, two = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("one", "two"))
+    assert (two["model"], two["name"], two["examples"]) == ("two", "end", one["examples"])
+    assert "keeps no examples" in calibrate("--examples", VERSION_1)[2]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The user's question and labelled examples, read and checked before any model is loaded."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Callable
@@ -11,7 +10,6 @@ from typing import Any
 from slotwise.server.decisions.questions import Question
 from slotwise.server.errors import StartupError
 from slotwise.server.modes.decide.inputs import (
-    UNNAMED,
     Columns,
     as_question,
     is_filled,
@@ -21,8 +19,8 @@ from slotwise.server.modes.decide.inputs import (
 )
 from slotwise.server.tables.table import LABEL_NAMES, Layout, column_name, written
 from slotwise.server.tasks.decide.calibration import FORMAT, keys_of
+from slotwise.server.tasks.decide.lesson_file import LessonFile, read_calibration_file
 
-_KEEPS_EXAMPLES = 2  # the version of the calibration file
 _NO = ("false", "no", "n", "f", "0")
 _YES = ("true", "yes", "y", "t", "1")
 
@@ -96,20 +94,16 @@ def read_examples(
 
 def read_kept_examples(path: Path, reworded: Question | None) -> tuple[Question, Examples] | None:
     """The question and the examples that a calibration file keeps, or None for any other kind of file."""
-    try:
-        fields = json.loads(read_text(path))
-    except (ValueError, RecursionError):
+    if not re.search(rf'"format":\s*"{FORMAT}"', read_text(path)):
         return None
-    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        return None
-    if fields.get("version") != _KEEPS_EXAMPLES:
-        version = fields.get("version")
-        raise StartupError(f"{path} is of version {version}; examples are read from version {_KEEPS_EXAMPLES}")
     try:
-        question = reworded or read_question(json.dumps({fields.get("name") or UNNAMED: fields["question"]}))
-        kept = [Example(number, one["state"], one["label"]) for number, one in enumerate(fields["examples"], 1)]
-    except (KeyError, TypeError):
-        raise StartupError(f"{path}: the file is damaged") from None
+        file = read_calibration_file(path)
+    except StartupError as error:
+        raise StartupError(str(error).removeprefix("--calibration ")) from None
+    if not isinstance(file, LessonFile):
+        raise StartupError(f"{path} is of version 1, which keeps no examples; give the table that it was made from")
+    question = reworded or file.lesson.question
+    kept = [Example(number, example.state, example.label) for number, example in enumerate(file.examples, 1)]
     if unknown := [example.label for example in kept if example.label not in keys_of(question)]:
         raise StartupError(f"{path}: the label {unknown[0]!r} is not one of {', '.join(keys_of(question))}")
     return question, Examples(kept, [], "state", "label", "example")

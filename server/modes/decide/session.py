@@ -51,6 +51,8 @@ async def decide_table(settings: Flags) -> None:
                 journal.check(settings.overwrite, **run)
                 journal.begin(**run)
                 await _ask_all(client, states, questions, journal, resumable=output is not None)
+                if await client.identity(questions) != run["model"]:
+                    note("Warning: the model was changed or taught during the run, so later rows had other answers")
             results = [journal.results[index] for index in range(len(states))]
             for result in results if settings.threshold is not None else ():
                 mark_sure(result.get("answers", {}), settings.threshold or 0)

@@ -4,6 +4,7 @@ import pytest
 from slotwise.server.decisions.questions import Question
 from slotwise.server.errors import StartupError
 from slotwise.server.modes.calibrate.examples import read_examples, read_question
+from slotwise.server.modes.calibrate.report import Results, full_report
 from slotwise.server.modes.calibrate.statistics import interval, lowest_threshold, thresholds
 
 TEAM = Question("team", "choice", "Which team?", {"billing": None, "tech_support": None})
@@ -143,3 +144,12 @@ def test_the_threshold_is_the_lowest_that_gives_the_precision():
     assert (proposed.probability, proposed.answered, proposed.right) == (0.75, 120, 118)
     assert (assured.probability, assured.answered) == (0.95, 100)
     assert lowest_threshold(candidates, 0.99, assured=True) is None
+
+
+def test_a_report_on_many_options_lists_its_mistakes_and_cannot_steer_the_terminal():
+    labels = np.arange(40) % 20
+    after = 0.01 + 0.8 * np.eye(20)[np.where(labels == 3, 4, labels)]
+    names, places = [f"o{number}" for number in range(20)], [f"line {number}" for number in range(40)]
+    text = full_report(Results(names, places, ["a\x1b[2J\nb"] * 40, labels, None, after, np.zeros(40)), 0.99)
+    assert "0.82 to 0.99" in text and "No threshold gives a precision of 0.99" in text
+    assert "2  o3 was answered o4" in text and "line 23: labelled o3, answered o4 (0.81)\n    a?[2J b" in text
