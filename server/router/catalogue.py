@@ -33,6 +33,7 @@ log = logging.getLogger("slotwise")
 
 _STOP_SECONDS = 10
 _CONFIGURED = ("preset", "models_dir")
+_OURS = (*_CONFIGURED, "cache")  # the other sources are other programs' folders
 _TEXT_FILES = ("chat_template_file", "system_prompt_file", "grammar_file", "json_schema_file")
 
 
@@ -88,6 +89,8 @@ def read_catalogue(settings: Settings) -> list[ModelSpec]:
         section = sections.get(name, Section())
         source = "preset" if name in sections else models[name].source.replace("converted", "cache")
         traits = shared.traits | section.traits
+        if source not in _OURS:  # [*] must not load all that another program has ever downloaded
+            traits.pop("load-on-startup", None)
         try:
             options = shared.options | section.options | typed
             spec = _combine(name, source, models.get(name), options, traits, settings)
@@ -172,9 +175,8 @@ def _files_of(settings: Settings) -> Found | None:
 
 def _without_namesakes(specs: list[ModelSpec]) -> list[ModelSpec]:
     """What another program downloads must not take a name from our models, even as Ollama's clients write it."""
-    ours = (*_CONFIGURED, "cache")
-    taken = {own_name(name) for spec in specs if spec.source in ours for name in (spec.name, *spec.aliases)}
-    return [spec for spec in specs if spec.source in ours or own_name(spec.name) not in taken]
+    taken = {own_name(name) for spec in specs if spec.source in _OURS for name in (spec.name, *spec.aliases)}
+    return [spec for spec in specs if spec.source in _OURS or own_name(spec.name) not in taken]
 
 
 def _refuse_clashes(specs: Iterable[ModelSpec]) -> None:

@@ -26,7 +26,7 @@ def router(tmp_path_factory, tiny_model_path):
         patch.setenv("SLOTWISE_CACHE", places["SLOTWISE_CACHE"])
         converted(write_checkpoint(own / "hub/models--acme--gone/snapshots/0123"), "gone", "f16")
     shutil.rmtree(own / "hub")
-    (own / "p.ini").write_text("[tiny:1b-instruct]\nalias = taken")
+    (own / "p.ini").write_text("[tiny:1b-instruct]\nalias = taken\n[*]\nload-on-startup = true")
     before, flags = state_of(home), f"--models-preset {own}/p.ini --models-allow download,delete -t 1 -c 256"
     with Server(*flags.split(), environment=places) as server:
         server.places, server.hub, server.own = places, hub, own
