@@ -130,7 +130,8 @@ def test_the_cross_encoder_matches_transformers(ranker):
     scores = list(SCORES.values())
     results = [{"index": index, "relevance_score": pytest.approx(scores[index], abs=0.02)} for index in (1, 3, 0, 2)]
     usage = {"prompt_tokens": 75, "total_tokens": 75}
-    assert reply == {"model": "m", "object": "list", "usage": usage, "results": results}
+    assert reply.pop("model").startswith("cross-encoder/ms-marco-MiniLM-L6-v2")
+    assert reply == {"object": "list", "usage": usage, "results": results}
 
 
 def test_rerank_shapes_and_refusals(ranker):

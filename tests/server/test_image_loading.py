@@ -23,7 +23,7 @@ def runtime(projector=True, media_hosts=(), media_path=""):
     async def prepare(work, *arguments):
         return work(*arguments)
 
-    settings = SimpleNamespace(media_hosts=media_hosts, media_path=str(media_path))
+    settings = SimpleNamespace(media_hosts=media_hosts, media_path=str(media_path), mmproj_auto=True)
     return SimpleNamespace(projector=object() if projector else None, settings=settings, prepare=prepare)
 
 
