@@ -35,7 +35,7 @@ TEXTS = [
 ]
 _MARKED = "<|user|>\nHi<|end|>\n<start_of_turn>user\nHi<end_of_turn>\n"
 _ALL_TEXTS = [*TEXTS, _MARKED]
-TOLERANCE = 0.01  # of the output's length. The engine keeps keys, values and its GELU table in 16 bits
+TOLERANCE = 0.01  # of the output's length. The engine looks GELU up in a table of 16-bit numbers
 
 
 def compare(ours: Path, theirs: Path) -> bool:
@@ -107,7 +107,7 @@ def token_ids(path: Path, texts: list[str] = TEXTS) -> list[list[int]]:
 
 
 def first_token_probabilities(path: Path, prompts: list[list[int]]) -> NDArray[np.float64]:
-    model = llama_cpp.Llama(str(path), n_ctx=256, n_threads=1, n_threads_batch=1, verbose=False)
+    model = _load(path)
     rows = []
     for prompt in prompts:
         model.reset()  # type: ignore[no-untyped-call]
@@ -126,9 +126,7 @@ def outputs(path: Path, prompts: list[list[int]]) -> NDArray[np.float64]:
     pooling = keys.get(f"{architecture}.pooling_type") or (architecture == "bert" and llama_cpp.LLAMA_POOLING_TYPE_MEAN)
     if not pooling:
         return first_token_probabilities(path, prompts)
-    model = llama_cpp.Llama(
-        str(path), n_ctx=256, n_threads=1, n_threads_batch=1, embedding=True, pooling_type=pooling, verbose=False
-    )
+    model = _load(path, embedding=True, pooling_type=pooling)
     ranks = pooling == llama_cpp.LLAMA_POOLING_TYPE_RANK
     size = llama_cpp.llama_model_n_cls_out(model.model) if ranks else model.n_embd()
     rows = []
@@ -140,6 +138,11 @@ def outputs(path: Path, prompts: list[list[int]]) -> NDArray[np.float64]:
         rows.append(llama_cpp.llama_get_embeddings_seq(model.ctx, 0)[:size])
     model.close()
     return np.array(rows)
+
+
+def _load(path: Path, **options: Any) -> llama_cpp.Llama:
+    exact = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
+    return llama_cpp.Llama(str(path), n_ctx=256, n_threads=1, n_threads_batch=1, verbose=False, **exact | options)
 
 
 def _metadata(file: gguf.GGUFReader) -> dict[str, Any]:

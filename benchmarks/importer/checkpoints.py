@@ -57,10 +57,8 @@ def write_all(target: Path, models: Path, scratch: Path) -> None:
 
     for name, (vocabulary, _) in CONFIGS.items():
         source, tokens = tokenizer(vocabulary, name == "qwen3-embedding")
-        _, respelt = write_model(name, target / name, tokens + -tokens % 64)  # the published ones are padded too
+        write_model(name, target / name, tokens + -tokens % 64)  # the published ones are padded too
         shutil.copytree(source, target / name, dirs_exist_ok=True)
-        shutil.copytree(target / name, target / f"{name}-respelt", dirs_exist_ok=True)
-        (target / f"{name}-respelt/config.json").write_text(json.dumps(respelt))
 
 
 def record(target: Path, scratch: Path) -> None:

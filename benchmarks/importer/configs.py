@@ -65,7 +65,9 @@ CONFIGS: dict[str, tuple[str, Json]] = {
         | {"mm_tokens_per_image": 4},
     ),
     "phi3-4k": ("phi3", _PHI3 | {"original_max_position_embeddings": 256, "sliding_window": 127}),
-    "phi3-128k": ("phi3", _PHI3 | {"original_max_position_embeddings": 16, "rope_scaling": _longrope("su", 8)}),
+    # transformers picks longrope's factors by the prompt's length, and the engine by the context's. They agree when
+    # both are above the trained length, as here, or neither is, as in the next.
+    "phi3-128k": ("phi3", _PHI3 | {"original_max_position_embeddings": 4, "rope_scaling": _longrope("su", 8)}),
     "phi4-mini": (
         "gpt2",
         _PHI3

@@ -3,6 +3,7 @@
 The engine's converter accepts only tokenizers that it recognises, and wants tokenizer.model for SentencePiece.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,9 @@ def write_tokenizer(name: str, models: Path, folder: Path, appends_end: bool) ->
         end = ("<|endoftext|>", tokenizer.convert_tokens_to_ids("<|endoftext|>"))
         tokenizer.backend_tokenizer.post_processor = TemplateProcessing(f"$A {end[0]}", special_tokens=[end])
     tokenizer.save_pretrained(folder)
+    if name == "phi3":  # the published file says so, and without it the converter adds <s>
+        settings = folder / "tokenizer_config.json"
+        settings.write_text(json.dumps(json.loads(settings.read_text()) | {"add_bos_token": False}))
     return len(tokenizer)
 
 

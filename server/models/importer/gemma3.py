@@ -62,9 +62,10 @@ class Gemma3(Decoder):
         keys = super()._settings(config)
         if cap := config.get("final_logit_softcapping"):
             keys["final_logit_softcapping"] = float(cap)
-        slides = [bool((layer + 1) % config["sliding_window_pattern"]) for layer in range(self.layers)]
         if kinds := config.get("layer_types"):
             slides = [kinds[layer] == "sliding_attention" for layer in range(self.layers)]
+        else:
+            slides = [bool((layer + 1) % config["sliding_window_pattern"]) for layer in range(self.layers)]
         if not any(slides):
             return keys
         local = (config.get("rope_parameters") or {}).get("sliding_attention") or {}

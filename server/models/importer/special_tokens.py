@@ -36,7 +36,8 @@ def end_tokens(folder: Path, tokenizer: Json, config: Json, tokens: list[str], e
     listed = (read_json(folder / GENERATION_CONFIG, optional=True) or config).get("eos_token_id")
     # The first is also the one that the engine appends to a text, which an embedding model may then read.
     appended = [tokens.index(text)] if (text := _frame(tokenizer).get("eos")) else []
-    ends = dict.fromkeys([*appended, eos, *(reversed(listed) if isinstance(listed, list) else [listed])])
+    others = [int(index) for index in (listed if isinstance(listed, list) else [listed]) if index is not None]
+    ends = dict.fromkeys([*appended, eos, *reversed(others)])
     valid = [index for index in ends if isinstance(index, int) and 0 <= index < len(tokens)]
     return dict(zip(("eos_token_id", "eot_token_id", "eom_token_id"), valid, strict=False))
 
@@ -52,7 +53,7 @@ def _frame(tokenizer: Json) -> dict[str, str | None]:
 
 def chat_templates(folder: Path, settings: Json) -> Metadata:
     if (folder / TEMPLATE).is_file():
-        return {"tokenizer.chat_template": (folder / TEMPLATE).read_text(encoding="utf-8")}
+        return {"tokenizer.chat_template": (folder / TEMPLATE).read_text(encoding="utf-8-sig")}
     found = (read_json(folder / TEMPLATE_JSON, optional=True) or settings).get("chat_template") or []
     if isinstance(found, str):
         return {"tokenizer.chat_template": found}

@@ -24,6 +24,12 @@ from tests.server.models.samples import (
     write_json,
 )
 
+O200K = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
 
 def recorded(name: str) -> Any:
     return json.loads((Path(__file__).parent / "recorded" / f"{name}.json").read_text())
@@ -121,6 +127,17 @@ def test_named_chat_templates(tmp_path: Path) -> None:
         "plain",
         "tools",
     )
+
+
+def test_a_chat_template_saved_on_windows(tmp_path: Path) -> None:
+    (write_checkpoint(tmp_path) / "chat_template.jinja").write_text("a\nb", encoding="utf-8-sig", newline="\r\n")
+    assert open_model(tmp_path, "tiny").metadata["tokenizer.chat_template"] == "a\nb"
+
+
+def test_phi4s_pretokenizer_keeps_its_matches(tmp_path: Path) -> None:
+    tokenizer = json.loads((byte_level(tmp_path, O200K, False) / "tokenizer.json").read_text())
+    tokenizer["pre_tokenizer"]["pretokenizers"][0] |= {"behavior": "Removed", "invert": True}
+    assert pretokenizers.pretokenizer_name(tokenizer) == "gpt-4o"
 
 
 def test_linear_and_yarn_rope_in_both_spellings(tmp_path: Path) -> None:
