@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slotwise.server.tasks.decide.correction import Labels, Matrix, softmax
-from slotwise.server.tasks.decide.ridge import Ridge, Rows, Standardiser
+from slotwise.server.tasks.decide.ridge import Ridge, Rows
 from slotwise.slots.abandonment import stop_if_abandoned
 
 SCORES = "option_scores"  # the source that is the untaught answer's log-probabilities
@@ -41,7 +41,7 @@ class TrainingSet:
         return replace(self, rows=rows, labels=np.delete(self.labels, held), examples=self.examples - len(held))
 
 
-class Blend:
+class Classifier:
     """Probabilities from rows of features."""
 
     def __init__(self, training: TrainingSet) -> None:
@@ -75,7 +75,6 @@ class Neighbourhood:
     """Tells how far a state lies from its nearest examples, as a rank among the examples' own such distances."""
 
     def __init__(self, rows: Rows) -> None:
-        self._standardise = Standardiser(rows)
         self._directions = self._unit(rows)
         likeness = self._directions @ self._directions.T
         np.fill_diagonal(likeness, -1)
@@ -87,9 +86,10 @@ class Neighbourhood:
         ranks = np.searchsorted(np.sort(self._distances), distances)
         return [round(rank / len(self._distances), 4) for rank in ranks.tolist()]
 
-    def _unit(self, rows: Rows) -> Rows:
-        scaled = self._standardise(rows).astype(np.float32)
-        unit: Rows = scaled / np.linalg.norm(scaled, axis=1, keepdims=True).clip(min=1e-12)
+    @staticmethod
+    def _unit(rows: Rows) -> Rows:
+        rows = rows.astype(np.float32)
+        unit: Rows = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
         return unit
 
     @staticmethod
@@ -101,14 +101,14 @@ class Neighbourhood:
 @dataclass(frozen=True, slots=True)
 class Learner:
     training: TrainingSet
-    blend: Blend
+    classifier: Classifier
     neighbourhood: Neighbourhood | None
 
     @classmethod
     def fit(cls, training: TrainingSet, topic: str | None) -> "Learner":
         """`topic` is the source that best tells what a state is about."""
         rows = training.rows[topic][: training.examples] if topic and training.examples > _NEIGHBOURS else None
-        return cls(training, Blend(training), None if rows is None else Neighbourhood(rows))
+        return cls(training, Classifier(training), None if rows is None else Neighbourhood(rows))
 
     @property
     def size(self) -> int:
@@ -116,14 +116,16 @@ class Learner:
         return sum(2 * rows.nbytes + 8 * rows.shape[1] * self.training.options for rows in self.training.rows.values())
 
     def held_out(self) -> Matrix:
-        """Each example's probabilities, from a blend that was fitted from the start without it."""
+        """Each example's probabilities, from a classifier that was fitted from the start without it."""
         training, count = self.training, self.training.examples
         found = np.full((count, training.options), 1 / training.options)
         folds = min(count, _FOLDS if count <= _MANY_EXAMPLES else _FOLDS_FOR_MANY)
         by_label = np.argsort(training.labels[:count], kind="stable")
         for held in (by_label[fold::folds] for fold in range(folds if count > 1 else 0)):
             stop_if_abandoned()
-            found[held] = Blend(training.without(held))({source: rows[held] for source, rows in training.rows.items()})
+            found[held] = Classifier(training.without(held))(
+                {source: rows[held] for source, rows in training.rows.items()}
+            )
         return found
 
 

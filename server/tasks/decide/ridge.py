@@ -1,4 +1,4 @@
-"""Ridge regression, with its penalty chosen by leave-one-out error."""
+"""Ridge regression on standardised rows, with its penalty chosen by leave-one-out error."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,28 +7,17 @@ from slotwise.server.tasks.decide.correction import Matrix
 
 Rows = NDArray[np.floating]
 
-_PENALTIES = (0.1, 0.3, 1.0, 3.0)  # for rows of about length 1
+_PENALTIES = (0.1, 0.3, 1.0, 3.0)  # for rows that are scaled to a length of about 1
 _INTERCEPT = 3.0  # a constant column this large is hardly penalised
 _LEAST_SPREAD = 0.1  # of the mean spread, or a column that is nearly constant would be all noise
-
-
-class Standardiser:
-    """Centres and scales each column as in the rows that it is made from, which then have a length of about 1."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._mean, spread = rows.mean(axis=0, dtype=np.float64), rows.std(axis=0, dtype=np.float64)
-        self._scale = (spread + _LEAST_SPREAD * spread.mean() + 1e-6) * np.sqrt(rows.shape[1])
-
-    def __call__(self, rows: Rows) -> Matrix:
-        scaled: Matrix = (rows - self._mean) / self._scale
-        return scaled
 
 
 class Ridge:
     """Predicts how far each column of the targets lies from its mean."""
 
     def __init__(self, rows: Rows, targets: Matrix) -> None:
-        self._standardise = Standardiser(rows)
+        self._centre, spread = rows.mean(axis=0, dtype=np.float64), rows.std(axis=0, dtype=np.float64)
+        self._scale = (spread + _LEAST_SPREAD * spread.mean() + 1e-6) * np.sqrt(rows.shape[1])
         inputs = self._inputs(rows)
         vectors, squares = _left_singular(inputs)
         projected = vectors.T @ targets
@@ -50,7 +39,7 @@ class Ridge:
         return predicted
 
     def _inputs(self, rows: Rows) -> Matrix:
-        scaled = self._standardise(rows)
+        scaled = (rows - self._centre) / self._scale
         # A state far from every example would otherwise get the surest answer.
         scaled /= np.linalg.norm(scaled, axis=1, keepdims=True).clip(min=1)
         return np.column_stack([scaled, np.full(len(rows), _INTERCEPT)])

@@ -134,7 +134,7 @@ class Decisions:
         keys, learner, own = keys_of(question), fitted.learner, untaught.get(question.id)
         if own:
             features = features | option_scores(question, own)
-        [shares] = learner.blend({source: vector[None] for source, vector in features.items()})
+        [shares] = learner.classifier({source: vector[None] for source, vector in features.items()})
         unfamiliarity = None
         if learner.neighbourhood and self._reader.topic:
             [unfamiliarity] = learner.neighbourhood.unfamiliarity(features[self._reader.topic])

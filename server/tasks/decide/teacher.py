@@ -101,7 +101,7 @@ def _report(fitted: Fitted, model: str) -> Json:
         "keys": keys_of(fitted.lesson.question),
         "accuracy": accuracy(after, labels),
         "calibration_error": calibration_error(after, labels),
-        "weights": {source: round(share, 3) for source, share in learner.blend.shares.items()},
+        "weights": {source: round(share, 3) for source, share in learner.classifier.shares.items()},
         "examples": [
             example.as_json() | {"before": before, "after": after, "unfamiliarity": unfamiliarity}
             for example, before, after, unfamiliarity in rows

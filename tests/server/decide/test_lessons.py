@@ -10,7 +10,7 @@ from slotwise.server.decisions.questions import Query, Question
 from slotwise.server.errors import RequestError, StartupError
 from slotwise.server.tasks.decide import lesson_store
 from slotwise.server.tasks.decide.correction import accuracy, calibration_error, softmax
-from slotwise.server.tasks.decide.learner import SCORES, Blend, Learner, TrainingSet
+from slotwise.server.tasks.decide.learner import SCORES, Classifier, Learner, TrainingSet
 from slotwise.server.tasks.decide.lesson import Example, Lesson
 from slotwise.server.tasks.decide.lesson_file import LessonFile, read_calibration_file
 from slotwise.server.tasks.decide.lesson_store import LessonStore
@@ -39,17 +39,17 @@ def simulated(count, hidden, scored, options=4):
 
 
 @pytest.mark.parametrize(("hidden", "scored", "best"), [(0.4, 0, "layer"), (0, 2.5, SCORES)])
-def test_the_blend_leans_on_the_source_that_knows_and_is_calibrated(hidden, scored, best):
+def test_the_classifier_leans_on_the_source_that_knows_and_is_calibrated(hidden, scored, best):
     training, rows, labels = simulated(200, hidden, scored)
-    blend = Blend(training)
-    assert blend.shares[best] > 0.8
-    assert accuracy(blend(rows), labels) > 0.85 and calibration_error(blend(rows), labels) < 0.06
+    classifier = Classifier(training)
+    assert classifier.shares[best] > 0.8
+    assert accuracy(classifier(rows), labels) > 0.85 and calibration_error(classifier(rows), labels) < 0.06
 
 
 @pytest.mark.parametrize("count", [1, 3, 20])
 def test_a_few_examples_with_useless_hidden_states_do_little_harm(count):
     training, rows, labels = simulated(count, 0, 2.5)
-    assert accuracy(Blend(training)(rows), labels) > accuracy(softmax(rows[SCORES]), labels) - 0.03
+    assert accuracy(Classifier(training)(rows), labels) > accuracy(softmax(rows[SCORES]), labels) - 0.03
 
 
 def test_held_out_answers_are_at_chance_when_labels_are_noise():
