@@ -71,11 +71,10 @@ class Gemma3(Decoder):
         local = (config.get("rope_parameters") or {}).get("sliding_attention") or {}
         if local.get("rope_type", "default") != "default":
             raise Unconvertible("its sliding layers have rope scaling")
-        return keys | {
-            "attention.sliding_window": int(config["sliding_window"]),
-            "attention.sliding_window_pattern": slides,
-            "rope.freq_base_swa": float(local.get("rope_theta", config["rope_local_base_freq"])),
-        }
+        keys["attention.sliding_window"] = int(config["sliding_window"])
+        keys["attention.sliding_window_pattern"] = slides
+        keys["rope.freq_base_swa"] = float(local.get("rope_theta") or config["rope_local_base_freq"])
+        return keys
 
     def _attention(self) -> list[Module]:
         after = ("post_attention_layernorm", "post_attention_norm", (self.width,))
