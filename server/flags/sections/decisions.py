@@ -15,9 +15,9 @@ def _path(text: str) -> tuple[Path]:
 class DecisionFlags:
     """Decisions"""
 
-    decision_method: str = option("--decision-method METHOD", one_of("auto", "words", "letters"), "auto",
-        "how a chat model decides: by each option's own words, or by letters in a list; "
-        "auto takes letters from 1.5 billion parameters up", "DECISION_METHOD")
+    decision_method: str = option("--decision-method METHOD", one_of("auto", "words", "letters", "blend"), "auto",
+        "how a chat model decides: by each option's own words, by letters in a list, or by a blend of both; "
+        "auto chooses by the model's size and the question's type", "DECISION_METHOD")
     calibrations: tuple[Path, ...] = option("--calibration FILE", _path, (),
         "teach one question to every API key, with a file from `slotwise calibrate`", "CALIBRATION", adds=True)
     lessons: str = option("--lessons FILE", str, "",

@@ -1,4 +1,4 @@
-"""The two ways to put a question to a chat model. Each says which blanks to fill, and how to read their scores."""
+"""The ways to put a question to a chat model. Each says which blanks to fill, and how to read their scores."""
 
 import string
 from collections.abc import Sequence
@@ -12,9 +12,10 @@ from slotwise.server.tasks.decide.wording import Wording
 
 # Raise this whenever a prompt or a prior changes, so that calibrations fitted to the old answers are refused.
 REVISION = 1
-METHODS = ("words", "letters")
+METHODS = ("words", "letters", "blend")
 
 _LETTERS_FROM_PARAMETERS = 1_500_000_000  # smaller models pick letters at random
+_BEST_ON_LARGER_MODELS = {"choice": "letters", "score": "blend", "noul": "words"}  # measured in docs/decisions.md
 _LETTERS = string.ascii_uppercase
 _MOST_ROTATIONS = 8
 _MOST_RIVALS = 8  # their cost grows with the square of the options
@@ -29,7 +30,7 @@ _EVERYDAY_STATES = (
 
 class Method(Protocol):
     blanks: list[Blank]
-    # Stock states that are scored once, to see which options the model favours anyway.
+    # Stock states on which the first blank is scored once, to see which options the model favours anyway.
     reference_states: tuple[str, ...]
 
     def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:
@@ -37,11 +38,13 @@ class Method(Protocol):
 
 
 def default_method(wording: Wording, parameters: int) -> str:
-    return "letters" if parameters >= _LETTERS_FROM_PARAMETERS else "words"
+    return _BEST_ON_LARGER_MODELS[wording.kind] if parameters >= _LETTERS_FROM_PARAMETERS else "words"
 
 
 def method_for(name: str, wording: Wording) -> Method:
-    return Letters(wording) if name == "letters" and len(wording.options) <= len(_LETTERS) else Words(wording)
+    if name == "words" or len(wording.options) > len(_LETTERS):
+        return Words(wording)
+    return Letters(wording) if name == "letters" else Blend(wording)
 
 
 class Words:
@@ -96,3 +99,15 @@ class Letters:
         in_order = [np.roll(row, shift) for row, shift in zip(scores, self._shifts, strict=True)]
         mean: Matrix = np.mean(in_order, axis=0)
         return mean
+
+
+class Blend:
+    """The mean of both methods' logits. Their biases differ, so each tempers the other's."""
+
+    def __init__(self, wording: Wording) -> None:
+        self._words, self._letters = Words(wording), Letters(wording)
+        self.blanks = [*self._words.blanks, *self._letters.blanks]
+        self.reference_states = self._words.reference_states
+
+    def evidence(self, scores: Sequence[Matrix], references: Matrix) -> Matrix:
+        return (self._words.evidence(scores[:1], references) + self._letters.evidence(scores[1:], references)) / 2

@@ -1,13 +1,18 @@
 import asyncio
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from slotwise.server.decisions.questions import Query, Question, choice_confidence, score_confidence
 from slotwise.server.flags.table import Settings
+from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.runtime import open_runtime
+from slotwise.server.tasks.decide.calibration import Calibration, keys_of
+from slotwise.server.tasks.decide.chat import ChatDecider
 from slotwise.server.tasks.decide.cloze import Blank, Caller, Cloze, Frame, fill
-from slotwise.server.tasks.decide.methods import Letters, Words, method_for
+from slotwise.server.tasks.decide.correction import Correction, softmax
+from slotwise.server.tasks.decide.methods import METHODS, Blend, Letters, Words, method_for
 from slotwise.server.tasks.decide.service import Decisions
 from slotwise.server.tasks.decide.wording import wording_of
 from slotwise.server.tasks.prefill import read_all
@@ -19,6 +24,9 @@ from tests.tiny_models import vocabulary_size, write_model
 
 def choice(*keys, id="q", instructions="Which?"):
     return Question(id, "choice", instructions, dict.fromkeys(keys))
+
+
+EACH_TYPE = [choice("a", "b", "c"), Question("s", "score", "How?", ["low", "high"]), Question("n", "noul", "Is it?")]
 
 
 @pytest.fixture(params=["attention", "hybrid"])
@@ -132,9 +140,46 @@ def test_the_prior_cancels_a_liking_for_certain_words():
     assert method.evidence([liking + np.array([0, 0, 1, 0])], references).argmax() == 1
 
 
-def test_more_options_than_letters_are_scored_by_their_words():
-    assert isinstance(method_for("letters", wording_of(choice(*map(str, range(26))))), Letters)
-    assert isinstance(method_for("letters", wording_of(choice(*map(str, range(27))))), Words)
+@pytest.mark.parametrize(("name", "method"), [("letters", Letters), ("blend", Blend)])
+def test_more_options_than_letters_are_scored_by_their_words(name, method):
+    assert isinstance(method_for(name, wording_of(choice(*map(str, range(26))))), method)
+    assert isinstance(method_for(name, wording_of(choice(*map(str, range(27))))), Words)
+
+
+async def answers_with(model, parameters=1, **flags):
+    async with open_runtime(Settings(model=str(model), threads=1, parallel=1, **flags)) as runtime:
+        runtime.model.parameters = parameters
+        verdict = await runtime.service(Decisions).decide(Query("Hello", EACH_TYPE))
+        return [np.array(list(verdict.answers[question.id].probabilities.values())) for question in EACH_TYPE]
+
+
+def same(answers):
+    return [pytest.approx(answer, abs=0.002) for answer in answers]
+
+
+async def test_the_default_method_follows_the_size_and_the_type(tiny_model_path):
+    words, letters, blend = [await answers_with(tiny_model_path, decision_method=name) for name in METHODS]
+    assert all(one != other for one, other in zip(words, same(letters), strict=True))
+    assert blend == same(softmax(np.log(one * other) / 2) for one, other in zip(words, letters, strict=True))
+    assert await answers_with(tiny_model_path, 360_000_000) == same(words)
+    assert await answers_with(tiny_model_path, 1_700_000_000) == same([letters[0], blend[1], words[2]])
+
+
+async def test_version_1_calibrations_keep_their_methods_with_no_flag(tiny_model_path, tmp_path):
+    paths = (tmp_path / "choice.json", tmp_path / "score.json", tmp_path / "noul.json")
+    for path, question, method in zip(paths, EACH_TYPE, ["words/1", "letters/1", "letters/1"], strict=True):
+        keys = keys_of(question)
+        squaring = Correction(2 * np.eye(len(keys)), np.zeros(len(keys)))
+        Calibration("tiny", file_fingerprint(tiny_model_path), method, question, keys, squaring).write(path)
+    words, letters = [await answers_with(tiny_model_path, decision_method=name) for name in ("words", "letters")]
+    expected = [softmax(2 * np.log(answer)) for answer in (words[0], *letters[1:])]
+    assert await answers_with(tiny_model_path, 1_700_000_000, calibrations=paths) == same(expected)
+
+
+@pytest.mark.parametrize(("flag", "method"), [("words", "letters/1"), ("auto", "letters/0"), ("auto", "openjev")])
+def test_a_calibrations_method_is_refused_if_it_is_ruled_out_or_unknown(flag, method):
+    decider = ChatDecider(SimpleNamespace(settings=Settings(decision_method=flag)))
+    assert not decider.keep_method(choice("a", "b"), method)
 
 
 def test_confidence():
