@@ -88,12 +88,12 @@ def read_versioned(path: Path, versions: Mapping[int, Callable[[dict[str, Any]],
             fields = json.loads(file.read(_LARGEST_FILE))
     except OSError as error:
         raise StartupError(f"--calibration {path}: {error.strerror}") from None
-    except (ValueError, RecursionError):
-        fields = None
+    except (ValueError, RecursionError) as error:
+        raise StartupError(f"--calibration {path}: not a whole file from `slotwise calibrate`: {error}") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise StartupError(f"--calibration {path}: not a whole file from `slotwise calibrate`")
     if (version := fields.get("version")) not in list(versions):
-        raise StartupError(f"--calibration {path}: its version is {version}, and the newest here is {max(versions)}")
+        raise StartupError(f"--calibration {path}: its version is {version!r}, and the newest here is {max(versions)}")
     try:
         return versions[version](fields)
     except (KeyError, TypeError, ValueError, OverflowError) as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,8 +78,8 @@ def lesson_id(question: Question) -> str:
 
 
 def state_id(state: Any) -> str:
-    """Equal for texts that differ only in white space, as a form or a spreadsheet may change it."""
-    plain = " ".join(state.split()) if isinstance(state, str) else state
+    """Equal for texts that differ only in white space or in how accents are encoded, as forms and editors change those."""
+    plain = unicodedata.normalize("NFC", " ".join(state.split())) if isinstance(state, str) else state
     return _digest(orjson.dumps(plain, option=orjson.OPT_SORT_KEYS))
 
 

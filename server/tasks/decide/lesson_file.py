@@ -5,11 +5,12 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import orjson
 
-from slotwise.server.decisions.questions import Question
+from slotwise.server.decisions.questions import Kind, Question
 from slotwise.server.errors import RequestError
 from slotwise.server.tasks.decide.calibration import FORMAT, Calibration, from_version_1, read_versioned
 from slotwise.server.tasks.decide.lesson import Example, Features, Json, Lesson, checked_examples
@@ -46,7 +47,9 @@ def read_calibration_file(path: Path) -> Calibration | LessonFile:
 
 def _from_fields(fields: Json) -> LessonFile:
     asked = fields["question"]
-    question = Question(str(fields["name"]), asked["type"], asked["instructions"], asked["criteria"])
+    if asked["type"] not in get_args(Kind):
+        raise ValueError(f"its question's type must be choice, score or noul, not {asked['type']!r}")
+    question = Question(str(fields.get("name", "")), asked["type"], asked["instructions"], asked["criteria"])
     try:
         examples = checked_examples(question, [Example(one["state"], one["label"]) for one in fields["examples"]])
     except RequestError as error:

@@ -92,6 +92,10 @@ def test_a_limit_refuses_the_whole_addition_and_binds_only_its_key(monkeypatch, 
     assert store.listing("ann") == before and store.add("bob", QUESTION, LETTERS[:1]).count == 1
 
 
+def test_a_state_is_the_same_however_its_spaces_and_accents_are_written():
+    assert Example("Caf\xe9 open?\n", "").id == Example("Cafe\u0301  open?\r\n", "").id != Example("Cafe open?", "").id
+
+
 def test_a_removed_example_leaves_nothing_in_the_file(tmp_path):
     store = LessonStore(str(path := tmp_path / "lessons"))
     id = store.add("", QUESTION, LETTERS).id
@@ -107,6 +111,7 @@ def test_a_removed_example_leaves_nothing_in_the_file(tmp_path):
     [
         ({"version": 3}, "its version is 3"),
         ({"examples": [{"state": "a", "label": "second"}]}, "examples.0.label: 'second' is not one of"),
+        ({"question": {"type": "CHOICE"}}, "type must be choice, score or noul"),
         ({"examples": []}, "examples: there must be"),
         ({"examples": ["a"]}, "damaged"),
         ({"features": {"x": {"layer": "AAA="}, "y": {"layer": "AAAAAA=="}}}, "differ in length"),
