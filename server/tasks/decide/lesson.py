@@ -78,7 +78,7 @@ def lesson_id(question: Question) -> str:
 
 
 def state_id(state: Any) -> str:
-    """Equal for texts that differ only in white space or in how accents are encoded, as forms and editors change those."""
+    """Equal for texts that differ only in white space or in how accents are encoded, which editors change."""
     plain = unicodedata.normalize("NFC", " ".join(state.split())) if isinstance(state, str) else state
     return _digest(orjson.dumps(plain, option=orjson.OPT_SORT_KEYS))
 
