@@ -38,9 +38,16 @@ _ALL_TEXTS = [*TEXTS, _MARKED]
 TOLERANCE = 0.01  # of the output's length. The engine looks GELU up in a table of 16-bit numbers
 
 
+class _Reader(gguf.GGUFReader):
+    """The library slices a numpy memmap twice for each token, which takes minutes for a large vocabulary."""
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> NDArray[Any]:
+        return np.frombuffer(self.data, dtype, int(count), int(offset))
+
+
 def compare(ours: Path, theirs: Path) -> bool:
     """Print one line for each aspect, and say whether the two files are the same model."""
-    our_file, their_file = gguf.GGUFReader(ours), gguf.GGUFReader(theirs)
+    our_file, their_file = _Reader(ours), _Reader(theirs)
     our_keys, their_keys = _metadata(our_file), _metadata(their_file)
     keys = [key for key in sorted(their_keys) if our_keys.get(key) != their_keys[key]]
     print(f"  converter: {len(keys)} of {len(their_keys)} keys differ")
@@ -57,7 +64,7 @@ def compare(ours: Path, theirs: Path) -> bool:
     # Keys can say one thing in several ways, so the token ids and the outputs judge them.
     ids = token_ids(ours, _ALL_TEXTS)
     texts = _different_texts("converter", ids, token_ids(theirs, _ALL_TEXTS))
-    gap = relative_gap(outputs(ours, ids), outputs(theirs, ids))
+    gap = relative_gap(outputs(ours, ids), outputs(theirs, ids, pooled_as=ours))
     print(f"  converter: outputs at most {gap:.1e} apart")
     return not (tensors or texts or gap)
 
@@ -85,7 +92,7 @@ def relative_gap(ours: NDArray[np.float64], theirs: NDArray[np.float64] | Sequen
 
 def summary(path: Path) -> dict[str, Any]:
     """A few digests that stand for a GGUF, for tests that run without the converter."""
-    file = gguf.GGUFReader(path)
+    file = _Reader(path)
     tensors = hashlib.sha256()
     for tensor in sorted(file.tensors, key=lambda tensor: tensor.name):
         if tensor.name != "rope_freqs.weight":
@@ -119,9 +126,9 @@ def first_token_probabilities(path: Path, prompts: list[list[int]]) -> NDArray[n
     return np.array(rows)
 
 
-def outputs(path: Path, prompts: list[list[int]]) -> NDArray[np.float64]:
+def outputs(path: Path, prompts: list[list[int]], pooled_as: Path | None = None) -> NDArray[np.float64]:
     """For each prompt: the next token's probabilities, the embedding, or the reranker's scores."""
-    keys = read_metadata(path).values
+    keys = read_metadata(pooled_as or path).values  # the converter names no pooling for an encoder that reranks
     architecture = keys["general.architecture"]
     pooling = keys.get(f"{architecture}.pooling_type") or (architecture == "bert" and llama_cpp.LLAMA_POOLING_TYPE_MEAN)
     if not pooling:
