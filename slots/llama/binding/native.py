@@ -97,8 +97,9 @@ def _load_cpu_backend() -> None:
     if not cpu_backend(b"CPU"):
         quick("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(bytes(Path(lib._lib._name).parent))
     found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the path of the library that holds an address
-    if ctypes.CDLL(None).dladdr(ctypes.c_void_p(cpu_backend(b"CPU")), found):
-        ctypes.CDLL(os.fsdecode(found[0]), ctypes.RTLD_GLOBAL)
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(cpu_backend(b"CPU")), found)
+    if path := found[0]:
+        ctypes.CDLL(os.fsdecode(path), ctypes.RTLD_GLOBAL)
 
 
 _log_callback = lib.llama_log_callback(_on_log)  # the engine keeps only a pointer to it
