@@ -133,6 +133,7 @@ def speed(server: Server, name: str, folder: Path, rows: int) -> list[object]:
         server.post("/completion", {"prompt": case.body["state"], **options})
 
     chatting = partial(median, chat, tested[:5])
+    chatting()  # replies are quicker the second time, which must not count for or against teaching
     untaught, chat_before = median(server.ask, tested), chatting()
     with server.taught(cases[:count]):
         taught, learning = median(server.ask, tested), median(lambda case: server.teach([case]), tested)
