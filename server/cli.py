@@ -49,6 +49,8 @@ def _run(arguments: list[str], mode: Any) -> int:
     # numpy's own thread pool would only compete with the engine's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     modes = {} if mode else MODES
+    if arguments and arguments[0].isalpha() and modes and arguments[0] not in modes:
+        raise StartupError(f"unexpected argument {arguments[0]!r}; the modes are {', '.join(modes)}")
     name = arguments.pop(0) if arguments and arguments[0] in modes else "serve"
     mode = mode or (None if name == "serve" else _mode(name))
     kind = getattr(mode, "Flags", Settings)

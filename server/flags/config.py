@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -11,6 +12,7 @@ from slotwise.server.flags.others import other_flags
 from slotwise.server.flags.spec import FALSE, PREFIX, Flag, boolean, parse_value
 from slotwise.server.flags.text_files import read_text_file
 
+_ESCAPE_FAULT = re.compile("hex value|[Ee]scaped")  # in tomllib's messages
 _COMMAND_LINE_ONLY = ("config", "help", "version", "list_devices", "completion", "completion_bash")
 # Each row holds different ways to say one thing, by their fields.
 _ALTERNATIVES = (
@@ -32,7 +34,8 @@ def from_file(path: str, flags: dict[str, Flag], ignored: dict[str, str]) -> dic
     try:
         table = tomllib.loads(read_text_file(os.path.expanduser(path), "--config"))  # noqa: PTH111 (Path's may raise)
     except (ValueError, RecursionError) as error:
-        raise StartupError(f"--config {path}: it is not TOML: {error}") from None
+        advice = "; put text with backslashes in 'single quotes'" if _ESCAPE_FAULT.search(str(error)) else ""
+        raise StartupError(f"--config {path}: it is not TOML: {error}{advice}") from None
     try:
         return _values(table, flags, ignored)
     except StartupError as error:
@@ -84,6 +87,8 @@ def _parse(key: str, value: Any, flag: Flag) -> Any:
     parts = [parse_value(key, _text(item, flag), flag.parse) for item in value]
     if not isinstance(parts[0], tuple | list):
         raise StartupError(f"{key} takes one value, and not a list")
+    if any(len(part) > 1 for part in parts):
+        raise StartupError(f"{key}: an item of the list holds a separator; give each value as an item of its own")
     return sum(parts[1:], parts[0])
 
 

@@ -30,5 +30,5 @@ def read_text_file(path: str | Path, flag: str) -> str:
     except OSError as error:
         raise StartupError(f"{flag} {path}: {error.strerror}") from None
     if text is None:
-        raise StartupError(f"{flag} {path}: it is not UTF-8 text")
+        raise StartupError(f"{flag} {path}: it is not UTF-8 text; save it as UTF-8")
     return text

@@ -16,7 +16,7 @@ from slotwise.server.errors import StartupError
 from slotwise.server.models.choice import HubRequest, choose
 from slotwise.server.models.hub import Fetched, files_in, hub_cache, known_commits, remember_listing, snapshot
 from slotwise.server.models.importer.checkpoint import weight_names
-from slotwise.server.models.refs import move_main
+from slotwise.server.models.refs import is_protected, move_main
 from slotwise.server.models.removal import delete_from_cache
 from slotwise.server.models.transfer import Progress, RemoteFile, discard_outdated, transfer
 
@@ -56,13 +56,16 @@ def download(request: HubRequest, token: str, report: Report | None = None) -> F
         get(weight_names(folder))
     with _explained(repo, f"cannot record the download of {repo}"):
         move_main(repo, commit)
-        _delete_abandoned(repo, set(choice.files if choice.is_gguf else weight_names(folder)))
+        _delete_replaced(repo, commit, set(choice.files if choice.is_gguf else weight_names(folder)))
     return Fetched.of(folder, choice) if choice.is_gguf else Fetched(folder)
 
 
 def _endpoint() -> str:
     """MODEL_ENDPOINT is llama-server's variable."""
-    return (os.environ.get("MODEL_ENDPOINT") or os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
+    endpoint = os.environ.get("MODEL_ENDPOINT") or os.environ.get("HF_ENDPOINT") or constants.ENDPOINT
+    if not endpoint.lower().startswith(("http://", "https://")):
+        raise StartupError(f"MODEL_ENDPOINT or HF_ENDPOINT is {endpoint!r}: begin it with http:// or https://")
+    return endpoint.rstrip("/")
 
 
 def _list(repo: str, headers: dict[str, str]) -> tuple[str, list[str]]:
@@ -75,10 +78,11 @@ def _list(repo: str, headers: dict[str, str]) -> tuple[str, list[str]]:
     return info.sha, [str(path) for path in paths if not path.is_absolute() and ".." not in path.parts]
 
 
-def _delete_abandoned(repo: str, shards: set[str]) -> None:
-    """A download that broke off before the repository changed has left some shards of an older revision."""
-    for folder in (snapshot(repo, commit) for commit in known_commits(repo)):
-        if (present := shards & files_in(folder)) and present != shards:
+def _delete_replaced(repo: str, newest: str, shards: set[str]) -> None:
+    """Older shards that a broken download left, or that a revision kept for another quant would hide from a prune."""
+    for commit in (commit for commit in known_commits(repo) if commit != newest):
+        present = shards & files_in(folder := snapshot(repo, commit))
+        if present and (present != shards or is_protected(repo, commit)):
             delete_from_cache(repo, [folder / name for name in present])
 
 

@@ -1,5 +1,6 @@
 """The entry point: what the user named -> a whole GGUF file on disk."""
 
+import difflib
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
@@ -89,10 +90,11 @@ def _at_path(source: ModelSource) -> Found:
         return found
     if path.exists():
         return Found(path)
-    if not (models := named(source.path, all_models())):
+    if not (models := named(source.path, listed := all_models())):
+        close = difflib.get_close_matches(source.path, [found.name for found in listed], n=1)
         raise StartupError(
-            f"{path} does not exist: check the path, pick a name from `slotwise models`, "
-            "or use -hf for a Hugging Face repository"
+            f"{path} does not exist: check the path, pick a name from `slotwise models`"
+            f"{f' such as {close[0]}' if close else ''}, or use -hf for a Hugging Face repository"
         )
     if len(names := dict.fromkeys(found.name for found in models)) > 1:
         raise StartupError(f"{source.path} names several models: pass one of {', '.join(names)}")

@@ -64,6 +64,8 @@ def ollama_problem(found: Found) -> str:
     if found.problem or not is_ollamas(found.path):
         return found.problem
     with suppress(StartupError, OSError):  # a damaged file gets the same message as any other
+        if found.name and not found.path.exists():
+            return f"the file of {found.name} is missing from Ollama's folder: run `ollama pull {found.name}`"
         if difference := _difference(read_metadata(found.path)):
             return f"{found.name or found.path} is in a format that only Ollama loads ({difference}): {ADVICE}"
     return ""

@@ -22,7 +22,7 @@ def protect(repo: str) -> None:
         names = files_in(snapshot(repo, commit))
         weights = {name for name in names if name.endswith((".gguf", ".safetensors"))}
         used = weights | names.intersection(DESCRIPTION_FILES)
-        ours = f"{OUR_REFS}/{commit[:12]}"
+        ours = _our_ref(commit)
         if not weights or used <= newer:
             (refs / ours).unlink(missing_ok=True)
             continue
@@ -32,11 +32,19 @@ def protect(repo: str) -> None:
                 _point(repo, ref, commit)
 
 
+def is_protected(repo: str, commit: str) -> bool:
+    return (repo_folder(repo) / "refs" / _our_ref(commit)).exists()
+
+
 def move_main(repo: str, commit: str) -> None:
     """After a download, as other Hugging Face tools do."""
     protect(repo)  # or the revision that `main` leaves could be forgotten
     _point(repo, "main", commit)
     protect(repo)
+
+
+def _our_ref(commit: str) -> str:
+    return f"{OUR_REFS}/{commit[:12]}"
 
 
 def _point(repo: str, ref: str, commit: str) -> None:

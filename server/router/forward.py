@@ -128,6 +128,7 @@ class Forward(Response):
         target = quote(scope["path"]).encode() + (scope["query_string"] and b"?" + scope["query_string"])
         headers = [(name, value) for name, value in scope["headers"] if name not in _WITHHELD]
         counts = request.method == "POST" and not scope["path"].endswith("/control")
+        context.model = entry.name if self._fleet.settings.is_router else ""
         context.stopwatch.enter("load")
         async with self._fleet.use(entry, self.may_load(request), counts) as child:
             headers += [*self.admitted(), (HANDOVER, context.handover())]

@@ -63,9 +63,10 @@ def refuse_unless_embedding(runtime: Runtime, pooled: bool = False) -> None:
         message = "This server gives scores, not embeddings: use /v1/rerank, or an embedding model without --reranking"
         raise RequestError(message, 501, "not_supported_error")
     if pooled and runtime.backend.pooling == "none":
-        raise RequestError(
-            "pooling is 'none', which gives a vector for each token: use /embeddings, or start with `--pooling mean`"
+        remedy = (
+            "put `pooling = mean` in its preset" if runtime.settings.behind_router else "start with `--pooling mean`"
         )
+        raise RequestError(f"pooling is 'none', which gives a vector for each token: use /embeddings, or {remedy}")
 
 
 def _how_to_embed(runtime: Runtime) -> str:

@@ -35,7 +35,9 @@ def overflow(runtime: Runtime, tokens: int, exact: bool = True, one_pass: bool =
     window = min(limits.window, limits.longest_span) if one_pass else limits.window
     longest = longest_window(runtime.model, options.rope)
     if tokens >= longest:
-        return too_long(tokens, window, exact, f"shorten it: this model takes at most {longest}")
+        return too_long(
+            tokens, window, exact, f"shorten it to fit that: with any -c, this model takes at most {longest}"
+        )
     size = min(longest, (tokens // CELL_PADDING + 2) * CELL_PADDING) if exact else longest  # with room for a reply
     flags = []
     if tokens >= limits.window or not exact:

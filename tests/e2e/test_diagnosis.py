@@ -13,7 +13,7 @@ from tests.tiny_models import write_llama
 
 SECRET = "hush"
 STORY = "It was a long opening, and it went on. "
-KEY_FILE = "# label: Ana's laptop\nkey one # with a note\n# label: gone\n#old-key\nkey-two\n"
+KEY_FILE = "# label: Ana's laptop\nkey one # with a note\n# label: gone\n#old-key\nkey-two\nkey-3  # label: shop\n"
 OTHER_KEY = {"x-api-key": "key-two"}
 QUESTION = {"type": "noul", "instructions": "Good?"}
 CHAT = "/v1/chat/completions"
@@ -92,6 +92,17 @@ def test_only_the_key_under_a_label_has_it(router):
     assert (line["status"], line.get("key")) == (200, None)
     line = logged(router, "/completion", {"x-api-key": "key one"})
     assert (line["status"], line["error"], line.get("key")) == (401, "authentication_error", None)
+    assert "POST /completion" in line.values()
+
+
+def test_a_label_may_follow_its_key(router):
+    line = logged(router, "/completion", {"x-api-key": "key-3"}, prompt="Hi")
+    assert (line["status"], line["key"]) == (200, "shop")
+
+
+def test_a_wrong_word_in_a_union_gets_the_right_ones(router):
+    response = router.http.post(CHAT, json={"messages": [{"role": "user", "content": "Hi"}], "tool_choice": "any"})
+    assert response.json()["error"]["message"].startswith("tool_choice: Input should be 'auto'")
 
 
 def miss(fields):

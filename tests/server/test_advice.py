@@ -38,6 +38,6 @@ def test_the_flags_that_a_refusal_names_end_it(tiny_model_path, monkeypatch, fla
 
 
 def test_no_flag_is_named_where_none_would_help(tiny_model_path):
-    wording = r"exceeds the available context size \(256 tokens\), shorten it: this model takes at most 4096 \(context"
+    wording = r"exceeds the available context size \(256 tokens\), shorten it to fit that: .* at most 4096 \(context"
     with loaded("-m", tiny_model_path, "-c", 256) as model, pytest.raises(RequestError, match=wording):
         model.reply("x" * 5000, greedy(), raw=True)

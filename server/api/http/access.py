@@ -14,6 +14,7 @@ Headers = dict[bytes, bytes]
 
 # Any text may be a key, so a label goes in a comment, where llama-server passes over it too.
 _LABEL = re.compile(r"#\s*label\s*:\s*(.+)", re.IGNORECASE)
+_INLINE_LABEL = re.compile(r"(\S+)\s+(#\s*label\s*:.+)", re.IGNORECASE)
 
 
 def is_loopback(host: str) -> bool:
@@ -54,13 +55,13 @@ def listed_keys(settings: Settings) -> list[tuple[str, str]]:
 
 
 def _read_keys(path: str) -> list[tuple[str, str]]:
-    """Each key, with the label that stands right above it, if one does."""
+    """Each key, with the label that stands after it or right above it, if one does."""
     lines = [line.strip() for line in read_text_file(path, "--api-key-file").splitlines() if line.strip()]
-    keys = [
-        (key, label[1] if (label := _LABEL.fullmatch(above)) else "")
-        for above, key in pairwise(["", *lines])
-        if not key.startswith("#")
-    ]
+    keys = []
+    for above, line in pairwise(["", *lines]):
+        if not line.startswith("#"):
+            key, comment = inline.groups() if (inline := _INLINE_LABEL.fullmatch(line)) else (line, above)
+            keys.append((key, label[1] if (label := _LABEL.fullmatch(comment)) else ""))
     if not keys:  # or the server would be open while its operator thinks it locked
         raise StartupError(f"--api-key-file {path}: it holds no key")
     return keys

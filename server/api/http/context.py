@@ -26,6 +26,8 @@ class RequestContext:
     id: str = ""
     relayed: bool = False  # to a router's child, which logs and counts it
     label: str = ""  # of the API key
+    route: str = ""  # for a request that is refused before it reaches its route
+    model: str = ""  # on a router
     error: RequestError | None = None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("read"))
 

@@ -44,19 +44,24 @@ def describe(error: Exception) -> RequestError:
 
 def validation_message(problems: Sequence[Any]) -> str:
     """A value that fits no branch of a union fails once for each; the deepest failure is the telling one."""
-    problem = max(problems, key=lambda problem: (len(_path(problem)), problem["type"] == "too_long"))
+    labels = _TYPE_LABELS | _model_names(BaseModel)
+    problem = max(problems, key=lambda problem: (len(_path(problem, labels)), problem["type"] == "too_long"))
     if problem["type"] == "json_invalid":
         return f"the body is not valid JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}"
     message = str(problem["msg"]).removeprefix("Value error, ")
-    if path := _path(problem):
+    if path := _path(problem, labels):
         return f"{'.'.join(path)}: {message}"
     return message if problem["type"] == "value_error" else "the body must be a JSON object"
 
 
-def _path(problem: Any) -> list[str]:
+def _model_names(model: type[BaseModel]) -> set[str]:
+    own = {model.__name__} if model.__module__.startswith("slotwise.") else set()
+    return own.union(*map(_model_names, model.__subclasses__()))
+
+
+def _path(problem: Any, labels: set[str]) -> list[str]:
+    """Without the `labels` that pydantic puts in for the branches of a union."""
     parts = [str(part) for part in problem["loc"]]
     return [
-        part
-        for part in parts[parts[:1] in (["body"], ["query"], ["path"]) :]
-        if "[" not in part and part not in _TYPE_LABELS
+        part for part in parts[parts[:1] in (["body"], ["query"], ["path"]) :] if "[" not in part and part not in labels
     ]

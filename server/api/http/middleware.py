@@ -69,6 +69,7 @@ class RequestMiddleware:
         self._keys: Keys = state.keys
         self._origins = Origins(state.settings)
         self._budget = MemoryBudget()
+        self._api_paths = frozenset(api_paths)
         self._api_roots = {path.split("/")[1] for path in api_paths}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -111,6 +112,7 @@ class RequestMiddleware:
         if not scope["path"].startswith(f"{prefix}/"):
             raise RequestError(f"Not Found: everything is under {prefix}/", 404, "not_found_error")
         scope["path"] = path = scope["path"][len(prefix) :]
+        context.route = path if path in self._api_paths else ""
         context.dialect = next((one for one in self._dialects if path.startswith(one.prefixes)), context.dialect)
         if scope["method"] == "OPTIONS":  # a preflight carries no key
             return await Response(headers=self._origins.preflight_headers(headers))(scope, receive, reply)

@@ -26,8 +26,9 @@ def route_of(scope: Scope) -> str:
 
 
 def log_request(scope: Scope, context: RequestContext, status: int, seconds: dict[str, float]) -> None:
-    route, times = route_of(scope), whole_milliseconds(seconds)
-    fields: Json = {"id": context.id} | ({"key": context.label} if context.label else {}) | {"status": status}
+    route, times = context.route or route_of(scope), whole_milliseconds(seconds)
+    named = {"id": context.id, "key": context.label, "model": context.model}
+    fields: Json = {name: value for name, value in named.items() if value} | {"status": status}
     if context.error:
         fields |= _error_fields(context.error)
     if context.usages:

@@ -62,6 +62,15 @@ def test_prune_keeps_every_model_also_of_an_earlier_version_and_frees_what_was_r
     assert listed(run) == [("a/b:Q2_K", "cache"), ("a/b:Q8_0", "cache"), ("a/earlier:Q8_0", "cache")]
 
 
+def test_an_update_frees_its_old_file_though_another_quant_keeps_that_revision(hub, run):
+    files = hub.repos["a/b"].files
+    run("pull", "a/b:Q2_K", "a/b:Q8_0")
+    files["m-Q8_0.gguf"] = gguf_bytes("newer")
+    run("pull", "a/b:Q8_0")
+    assert sorted(path.read_bytes() for path in repo_folder("a/b").glob("blobs/*")) == sorted(files.values())
+    assert listed(run) == [("a/b:Q2_K", "cache"), ("a/b:Q8_0", "cache")]
+
+
 def test_a_quant_is_removed_from_every_revision_and_the_projector_goes_last(hub, run):
     run("pull", "hf.co/a/b:Q2_K", "a/b")
     hub.repos["a/b"].files["m-Q8_0.gguf"] = gguf_bytes("newer")
