@@ -21,3 +21,15 @@ export function remember(name, value) {
     unsaved.set(name, value);
   }
 }
+
+/** Changes part of a value: `change` gets what is stored now, whichever tab stored it. Returns the new value. */
+export function amend(name, fallback, change) {
+  const value = change(recall(name, fallback));
+  remember(name, value);
+  return value;
+}
+
+/** Calls `listener` when another tab has changed the value. */
+export function onChangeElsewhere(name, listener) {
+  addEventListener("storage", ({ key }) => (key === null || key === PREFIX + name) && listener());
+}

@@ -12,3 +12,6 @@ export function toast(text, action) {
   act?.focus();
   setTimeout(() => element.remove(), action ? 20_000 : 4000 + 50 * text.length);
 }
+
+/** Says what has been done, and offers to take it back. */
+export const undoable = (text, undo) => toast(text, ["Undo", undo]);
