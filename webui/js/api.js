@@ -15,6 +15,9 @@ let routedModel = "";
 /** A router needs the model's name with every request. */
 export const routeTo = (model) => (routedModel = model);
 
+/** `path` for a named model, where the request has no body to name it in. */
+export const addressed = (path, model) => `${path}${path.includes("?") ? "&" : "?"}model=${encodeURIComponent(model)}`;
+
 export class ApiError extends Error {
   /** `status` is 0 when there was no answer. */
   constructor(status, { message, type = "", param = "" } = {}) {
@@ -33,7 +36,7 @@ async function send(path, body, signal) {
   const headers = apiKey() ? { Authorization: `Bearer ${apiKey()}` } : {};
   const posted = body && { method: "POST", body: body instanceof Uint8Array ? body : JSON.stringify(body) };
   if (body) headers["Content-Type"] = "application/json";
-  if (routedModel && !path.includes("?")) path += `?model=${encodeURIComponent(routedModel)}`;
+  if (routedModel && !/[?&]model=/.test(path)) path = addressed(path, routedModel);
   const response = await fetch(path, { headers, signal, cache: "no-store", ...posted });
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);

@@ -1,12 +1,16 @@
-// What the page knows of the server. Listeners hear of each change of `state`.
+// What the page knows of the server, and which of its models is chosen. Listeners hear of each change.
 
-import { request, routeTo, traffic } from "./api.js";
+import { addressed, request, routeTo, traffic } from "./api.js";
+import { recall, remember } from "./prefs.js";
 
 const POLL_MS = { ready: 10_000, loading: 1000, gone: 2000 };
+const LAST_CHOSEN = `model:${location.pathname}`;
 
 export const server = {
   state: "connecting", // then "ready", "loading", "gone" or "locked"
-  model: "",
+  isRouter: false,
+  models: [], // each has an `id` and `aliases`, and the fields from `window` to `decidesOnly`
+  model: "", // the chosen one's id; the rest describes it
   window: 0,
   sees: false,
   chats: true,
@@ -17,6 +21,50 @@ export const server = {
 const listeners = [];
 export const onServerChange = (listener) => listeners.push(listener);
 
+function update(changes) {
+  const before = JSON.stringify(server);
+  Object.assign(server, changes);
+  routeTo(server.isRouter ? server.model : "");
+  if (JSON.stringify(server) !== before) for (const listener of listeners) listener();
+}
+
+function describe({ id, aliases = [], architecture, meta, context_length: longest }) {
+  const { input_modalities: takes, output_modalities: gives } = architecture;
+  const chats = gives.includes("text");
+  return { id, aliases, window: meta?.n_ctx ?? longest ?? 0, sees: takes.includes("image"), chats, decidesOnly: gives.includes("decisions") && !chats };
+}
+
+const asChosen = ({ id, aliases, ...abilities }) => ({ model: id, ...abilities });
+
+/** The address keeps the choice for this tab, and a new tab starts with the last one made. */
+export async function chooseModel(id) {
+  const model = server.models.find((each) => each.id === id);
+  if (!model || id === server.model) return;
+  remember(LAST_CHOSEN, id);
+  history.replaceState(null, "", `?model=${encodeURIComponent(id)}${location.hash}`);
+  update({ ...asChosen(model), sampling: {} });
+  await checking; // which may be about the model before
+  await checkServer();
+}
+
+/** Of the items of /v1/models: the user's choice, or else one that chats and is loaded, if possible. */
+function chosen(items) {
+  const named = (name) => items.find(({ id, aliases }) => id === name || aliases?.includes(name));
+  const rank = ({ purpose, status, meta }) => 4 * (purpose === "chat") + 2 * !status?.failed + Boolean(meta);
+  const choices = [new URLSearchParams(location.search).get("model"), server.model, recall(LAST_CHOSEN, "")];
+  return choices.map(named).find(Boolean) ?? items.toSorted((a, b) => rank(b) - rank(a))[0];
+}
+
+async function samplingOf(item, signal) {
+  if (!item?.meta) return {}; // it is not loaded, and asking would load it
+  try {
+    return (await request(addressed("props?autoload=false", item.id), null, signal)).default_generation_settings.params;
+  } catch (error) {
+    if (error.status === 400) return {}; // it has just been unloaded
+    throw error;
+  }
+}
+
 let timer = 0;
 let checking = null;
 
@@ -25,40 +73,22 @@ export function checkServer() {
   return checking;
 }
 
-/** Of a router's models: the one that the page's address names, or else one that chats and is loaded, if possible. */
-function choose(models) {
-  const named = (name) => models.find(({ id, aliases }) => id === name || aliases.includes(name));
-  const rank = ({ purpose, status, meta }) => 4 * (purpose === "chat") + 2 * !status?.failed + Boolean(meta);
-  const asked = new URLSearchParams(location.search).get("model");
-  return named(asked) ?? named(server.model) ?? models.toSorted((a, b) => rank(b) - rank(a))[0];
-}
-
 async function check() {
   clearTimeout(timer);
-  const before = JSON.stringify(server);
+  let found;
   try {
     const signal = AbortSignal.timeout(20_000);
-    const models = (await request("v1/models", null, signal)).data; // needs the key, if there is one
-    const model = choose(models);
-    routeTo(model.status ? model.id : "");
-    // Asking a router about a model that is not loaded would load it.
-    const query = `?model=${encodeURIComponent(model.id)}&autoload=false`;
-    const props = model.meta && (await request(model.status ? `props${query}` : "props", null, signal));
-    const { input_modalities: takes, output_modalities: gives } = model.architecture;
-    Object.assign(server, {
-      state: "ready",
-      model: model.id,
-      window: model.meta?.n_ctx ?? model.context_length ?? 0,
-      sees: takes.includes("image"),
-      chats: gives.includes("text"),
-      decidesOnly: gives.includes("decisions") && !gives.includes("text"),
-      sampling: props?.default_generation_settings.params ?? {},
-    });
+    const listed = (await request("v1/models", null, signal)).data; // needs the key, if there is one
+    const items = listed.filter(({ status }) => status?.value !== "downloading");
+    const sampling = await samplingOf(chosen(items), signal);
+    const item = chosen(items); // the user may have chosen meanwhile
+    const model = item ? asChosen(describe(item)) : { model: "", chats: false };
+    found = { state: "ready", isRouter: listed.every(({ source }) => source), models: items.map(describe), ...model, sampling };
   } catch (error) {
-    server.state = { 401: "locked", 503: "loading" }[error.status] ?? "gone";
+    found = { state: { 401: "locked", 503: "loading" }[error.status] ?? "gone" };
   }
-  if (server.state in POLL_MS) timer = setTimeout(checkIfVisible, POLL_MS[server.state]);
-  if (JSON.stringify(server) !== before) for (const listener of listeners) listener();
+  if (found.state in POLL_MS) timer = setTimeout(checkIfVisible, POLL_MS[found.state]);
+  update(found);
 }
 
 const checkIfVisible = () => document.hidden || checkServer();
