@@ -17,7 +17,7 @@ _worker = Worker(memory=160 << 20)
 
 
 def render_all(texts: Sequence[str], growing: bool) -> list[bytes]:
-    """Each text's tree as JSON. A text that costs too much loses its colours, and then its markup."""
+    """Each text's tree as JSON. A text that costs too much loses colours and formulas, and then all markup."""
     deadline = time.monotonic() + _SECONDS_A_REQUEST
     return [_render(text, growing, deadline) or _plain(text, growing) for text in texts]
 

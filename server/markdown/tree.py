@@ -10,19 +10,30 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from slotwise.server.markdown.formulas import formulas
 from slotwise.server.markdown.highlight import highlight
+from slotwise.server.markdown.mathml import typeset
 
 Node = Any
 
 _MAX_DEPTH = 40
 _LINKABLE = re.compile(r"https?://|mailto:", re.IGNORECASE)
-_BARE_URL = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,;:!?)\]])""")
+# An address keeps the brackets that it opens, and leaves the sentence its punctuation, in any script.
+_PUNCTUATION = r"«»\u201c\u201d\u060c\u061f\u3001\u3002\u3008-\u3011\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
+_IN_URL = rf"""[^\s<>"()\[\]{{}}{_PUNCTUATION}]"""
+_BRACKETS = rf"[(\[{{](?:{_IN_URL}|[(\[{{]{_IN_URL}*[)\]}}])*[)\]}}]"
+_BARE_URL = re.compile(rf"(https?://(?:{_IN_URL}|{_BRACKETS})+(?<!['.,;:!?]))")
 _TASK = re.compile(r"\[([ xX])\] ")
-_PARSER = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH})  # tables and strikethrough; HTML stays text
+_PARSER = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH}).use(
+    formulas
+)  # tables and strikethrough; HTML stays text
 
 
 def render(text: str, growing: bool = False, coloured: bool = True) -> dict[str, Any]:
-    """`done` holds the blocks of the first `lines` lines, which no further text can change. `open` holds the rest."""
+    """`done` holds the blocks of the first `lines` lines, which no further text can change. `open` holds the rest.
+
+    Unless `coloured`, code has no colours and formulas stay as their source, which is cheaper.
+    """
     tokens = _PARSER.parse(text)
     ended_lines = text.count("\n")
     split, lines = len(tokens), ended_lines
@@ -66,7 +77,7 @@ def _link(address: str, *children: Node) -> list[Node]:
 def _leaves(token: Token, stack: list[list[Node]], coloured: bool) -> list[Node]:
     match token.type:
         case "inline":
-            nodes = _nodes(token.children or ())
+            nodes = _nodes(token.children or (), coloured)
             first_in_item = stack[-1] == ["li", {}] and nodes and isinstance(nodes[0], str)
             if first_in_item and (task := _TASK.match(nodes[0])):
                 nodes[0] = ("☐ " if task[1] == " " else "☑ ") + nodes[0][task.end() :]
@@ -76,6 +87,8 @@ def _leaves(token: Token, stack: list[list[Node]], coloured: bool) -> list[Node]
             return [["pre", {"language": language}, *highlight(token.content, language if coloured else "")]]
         case "code_inline":
             return [["code", {}, token.content]]
+        case "math":
+            return [(coloured and typeset(token.content, token.info)) or ["code", {}, token.markup.rstrip()]]
         case "image":  # loading it would tell another host what the reply holds
             return [_link(str(token.attrs["src"]), f"[image: {token.content}]" if token.content else "[image]")]
         case "softbreak" | "hardbreak":

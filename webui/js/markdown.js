@@ -6,24 +6,43 @@ import { server } from "./server.js";
 import { copyButton } from "./transfer.js";
 
 const TAGS = new Set("p h1 h2 h3 h4 h5 h6 ul ol li blockquote hr br em strong s code span thead tbody tr th td".split(" "));
+const MATH_TAGS = new Set(
+  "math mrow mi mn mo mtext mspace mfrac msqrt mroot msub msup msubsup munder mover munderover mtable mtr mtd mstyle mpadded mphantom menclose".split(" "),
+);
 export const MAX_CHARACTERS = 200_000; // the server's limit for one request
 
 export function codeBlock(label, ...children) {
   const code = h("code", {}, children);
   const copy = copyButton("Copy code", () => code.textContent.replace(/\n$/, ""));
-  return h(".code", {}, h("header", {}, h("span", {}, label), copy), h("pre", { tabindex: 0 }, code));
+  return h(".code", { dir: "ltr" }, h("header", {}, h("span", {}, label), copy), h("pre", { tabindex: 0 }, code));
 }
 
-export function build(node) {
+function buildMath(node) {
   if (typeof node === "string") return node;
-  const [tag, { href, language, start, class: style }, ...nodes] = node;
+  const [tag, attributes, ...nodes] = node;
+  const element = document.createElementNS("http://www.w3.org/1998/Math/MathML", MATH_TAGS.has(tag) ? tag : "mrow");
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return fill(element, nodes.map(buildMath));
+}
+
+/** A block runs in the direction of its first word. Code and formulas run left to right, and do not count as words. */
+export function buildBlock(node) {
+  const element = build(node);
+  element.dir ||= "auto";
+  return element;
+}
+
+function build(node) {
+  if (typeof node === "string") return node;
+  const [tag, { href, language, start, display, class: style }, ...nodes] = node;
+  if (tag === "math") return h(display === "block" ? "span.formula.displayed" : "span.formula", { dir: "ltr" }, buildMath(node));
   const children = nodes.map(build);
   if (tag === "pre") return codeBlock(language || "text", children);
   if (tag === "table") return h(".table", { tabindex: 0 }, h("table", {}, children));
   if (tag === "a" && /^(https?|mailto):/i.test(href)) {
     return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
   }
-  return h(TAGS.has(tag) ? tag : "span", { start, class: style }, children);
+  return h(TAGS.has(tag) ? tag : "span", { start, class: style, dir: tag === "code" && "ltr" }, children);
 }
 
 const waiting = [];

@@ -2,12 +2,12 @@
 
 import { request } from "../api.js";
 import { fill, h } from "../dom.js";
-import { build, MAX_CHARACTERS, parse } from "../markdown.js";
+import { buildBlock, MAX_CHARACTERS, parse } from "../markdown.js";
 import { server } from "../server.js";
 import * as store from "./store.js";
 
 const MIN_PAUSE_MS = 400;
-const MARKUP = /[\n*_`~|#>\]-]/;
+const MARKUP = /[\n*_`~|#>$\\\]-]/;
 
 /** A finished message. Resolves to false if it has to stay as it is for now. */
 export async function showMarkdown(element, message) {
@@ -19,7 +19,7 @@ export async function showMarkdown(element, message) {
     if (!nodes) return false;
     store.keepRendering(message, nodes).catch(() => {}); // only a cache
   }
-  fill(element, nodes.map(build));
+  fill(element, nodes.map(buildBlock));
   return true;
 }
 
@@ -60,8 +60,8 @@ export class GrowingMarkdown {
     if (!parsed || !this.element.contains(this.#fresh)) return; // and no more is asked until the reply has ended
     this.#parsing = false;
     for (const element of this.#open) element.remove();
-    this.#open = parsed.open.map(build);
-    this.element.append(...parsed.done.map(build), ...this.#open);
+    this.#open = parsed.open.map(buildBlock);
+    this.element.append(...parsed.done.map(buildBlock), ...this.#open);
     this.#parsed = this.#done + text.trimEnd().length;
     this.#done += text.split("\n", parsed.lines).reduce((length, line) => length + line.length + 1, 0);
     this.#parsed = Math.max(this.#parsed, this.#done);

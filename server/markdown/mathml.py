@@ -1,0 +1,34 @@
+"""TeX to nodes of MathML, which browsers typeset without a script."""
+
+import html
+import re
+from typing import Any
+from xml.etree.ElementTree import Element
+
+_MAX_DEPTH = 60
+# Layout only: no address, style or colour. A value is a word, or a length too small to cover other text.
+_ATTRIBUTES = {
+    *("accent", "columnalign", "display", "displaystyle", "fence", "form", "largeop", "linethickness", "lspace"),
+    *("mathvariant", "maxsize", "minsize", "movablelimits", "notation", "rspace", "scriptlevel", "stretchy", "width"),
+}
+_VALUE = re.compile(r"[a-z-]+|\d(\.\d+)?(em|ex|pt|px)?")
+_REFERENCE = re.compile(r"&#x[0-9A-Fa-f]+;")  # the library leaves these in its text
+_ALIGNED = re.compile(r"(\\(?:begin|end))\{aligned\}")
+
+
+def typeset(tex: str, display: str) -> list[Any] | None:
+    """None if the TeX is faulty or nests too deeply."""
+    from latex2mathml.converter import convert_to_element  # most replies have no formula
+
+    try:
+        return _node(convert_to_element(_ALIGNED.sub(r"\1{align*}", tex), display=display), _MAX_DEPTH)
+    except Exception:  # its errors share no base class
+        return None
+
+
+def _node(element: Element, depth: int) -> list[Any]:
+    if not depth:
+        raise RecursionError
+    attributes = {name: value for name, value in element.items() if name in _ATTRIBUTES and _VALUE.fullmatch(value)}
+    text = [_REFERENCE.sub(lambda found: html.unescape(found[0]), element.text)] if element.text else []
+    return [element.tag, attributes, *text, *(_node(child, depth - 1) for child in element)]
