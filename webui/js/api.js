@@ -32,41 +32,45 @@ function lost(error) {
   return new ApiError(0, { message: "The connection to the server was lost." });
 }
 
-async function send(path, body, signal) {
-  const headers = apiKey() ? { Authorization: `Bearer ${apiKey()}` } : {};
-  const posted = body && { method: "POST", body: body instanceof Uint8Array ? body : JSON.stringify(body) };
+async function send(path, body, signal, { method = body ? "POST" : "GET", headers = {} } = {}) {
+  if (apiKey()) headers.Authorization = `Bearer ${apiKey()}`;
+  const posted = body && { body: body instanceof Uint8Array ? body : JSON.stringify(body) };
   if (body) headers["Content-Type"] = "application/json";
   if (routedModel && !/[?&]model=/.test(path)) path = addressed(path, routedModel);
-  const response = await fetch(path, { headers, signal, cache: "no-store", ...posted });
+  const response = await fetch(path, { method, headers, signal, cache: "no-store", ...posted });
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
   throw new ApiError(response.status, reply?.error ?? {});
 }
 
-/** GET, or POST if there is a body: an object, or a file's bytes. */
-export async function request(path, body, signal) {
+/** GET, or POST if there is a body: an object, or a file's bytes. `options` may give another `method`, and `headers`. */
+export async function request(path, body, signal, options) {
   try {
-    return await (await send(path, body, signal)).json();
+    const response = await send(path, body, signal, options);
+    return response.status === 204 ? null : await response.json();
   } catch (error) {
     throw lost(error);
   }
 }
 
-/** The events of a stream, up to its [DONE]. */
-export async function* events(path, body, signal) {
+/** The events of a stream, up to its [DONE]. Each gets an `offset`: the bytes of the stream up to its end. */
+export async function* events(path, body, signal, options) {
   try {
-    const response = await send(path, body, signal);
+    const response = await send(path, body, signal, options);
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    const encoder = new TextEncoder();
     let unfinished = "";
+    let offset = 0;
     for (let read = await reader.read(); !read.done; read = await reader.read()) {
       const lines = (unfinished + read.value).split("\n");
       unfinished = lines.pop();
       for (const line of lines) {
+        offset += encoder.encode(line).length + 1;
         if (line.startsWith("data: [DONE]")) return;
         if (!line.startsWith("data: ")) continue;
         const event = JSON.parse(line.slice(6));
         if (event.error) throw new ApiError(event.error.code, event.error);
-        yield event;
+        yield { ...event, offset };
       }
     }
     throw new Error("the stream ended early");
