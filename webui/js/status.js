@@ -8,6 +8,7 @@ import { checkServer, onServerChange, server } from "./server.js";
 const LABELS = { connecting: "Connecting", loading: "Loading", gone: "Offline", locked: "Key needed" };
 
 export const pill = h(".pill");
+export const keyButton = iconButton("key", "Forget the API key", forgetKey);
 export const banner = h(".banner", { role: "status" });
 
 function keyForm() {
@@ -41,8 +42,8 @@ function draw() {
   const label = LABELS[server.state] ?? server.model;
   pill.dataset.state = banner.dataset.state = server.state;
   pill.title = label;
-  const forget = server.state === "ready" && apiKey() && iconButton("key", "Forget the API key", forgetKey);
-  fill(pill, h("i"), h("span", {}, label), forget);
+  keyButton.hidden = !(server.state === "ready" && apiKey());
+  fill(pill, h("i"), h("span", {}, label));
   fill(banner, BANNERS[server.state]?.());
   banner.querySelector("input")?.focus();
 }

@@ -2,6 +2,8 @@
 
 import { h } from "../dom.js";
 import { count, percent } from "../format.js";
+import { key, stack } from "../stack.js";
+import { whyMissed } from "./misses.js";
 
 const PARTS = {
   shared: "Held by another sequence too",
@@ -13,30 +15,24 @@ const PARTS = {
 
 const FIGURES = {
   Shared: (slot) => slot.n_shared,
-  Cached: (slot) => slot.n_cached,
-  New: (slot) => Math.max(0, slot.n_new - slot.n_generated),
+  Cached: (slot) => slot.n_prompt_tokens_cache ?? 0,
+  New: (slot) => slot.n_prompt_tokens_processed ?? 0,
   Generated: (slot) => slot.n_generated,
   pos_next: (slot) => slot.pos_next,
   Shifts: (slot) => slot.n_shifts,
 };
 
-const key = (name, label, title) => h("span.key", { title }, h(`i.${name}`), label);
+const POS_NEXT = "pos_next is the position that the next token gets. It falls at a shift, and an image takes fewer positions than tokens.";
 
 /** A sequence from left to right. Sharing is of a prefix, so it covers the start of whatever else the tokens are. */
-function segments({ n_tokens: held, n_shared: shared, n_cached: cached, n_generated: generated, n_pending: pending }) {
+function segments({ n_tokens: held, n_shared: shared, n_cached: cached, n_prompt_held: prompt, n_pending: pending }) {
   let reached = 0;
   const upTo = (end) => {
     const size = Math.max(0, Math.min(end, held) - reached);
     reached += size;
     return size;
   };
-  return { shared: upTo(shared), cached: upTo(cached), new: upTo(held - generated), generated: upTo(held), pending: pending > 1 ? pending : 0 };
-}
-
-function stack(parts, whole) {
-  const present = Object.entries(parts).filter(([, size]) => size > 0);
-  const label = present.map(([name, size]) => `${count(size)} ${name}`).join(", ") || "empty";
-  return h(".stack", { role: "img", "aria-label": label, title: label }, present.map(([name, size]) => h(`i.${name}`, { "--part": size / whole })));
+  return { shared: upTo(shared), cached: upTo(cached), new: upTo(prompt), generated: upTo(held), pending: pending > 1 ? pending : 0 };
 }
 
 function activity({ is_processing: busy, n_generated: generated, n_pending: pending }) {
@@ -52,13 +48,14 @@ export function slotsTable(slots) {
       slot.is_processing ? "tr" : "tr.resting",
       {},
       h("th", { scope: "row" }, h("b", {}, String(slot.id)), h(`span.activity.${activity(slot)}`, {}, activity(slot))),
-      h("td.picture", {}, stack(segments(slot), scale)),
+      h("td.picture", {}, stack(segments(slot), scale), slot.cache_miss && h("p.hint.miss", {}, whyMissed(slot))),
       Object.entries(FIGURES).map(([label, read]) => h(read(slot) ? "td" : "td.zero", { "data-label": label }, count(read(slot)))),
     );
   const heads = ["Slot", `Tokens, 0 to ${count(scale)}`, ...Object.keys(FIGURES)].map((label) => h("th", { scope: "col" }, label));
   return [
     h("header", {}, h("h2", {}, "Slots"), h(".keys", {}, Object.entries(PARTS).map(([name, title]) => key(name, name, title)))),
     h("table", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, slots.map(row))),
+    h("p.hint", {}, POS_NEXT),
   ];
 }
 

@@ -9,13 +9,16 @@ const ratio = (part, whole) => (whole > 0 ? part / whole : null);
 
 export class Trends {
   #previous = null;
+  #model = "";
   #steps = [];
   #speed = new Chart("Tokens per second", "generated", rate);
   #wait = new Chart("Time to first token", "new", (seconds) => duration(1000 * seconds));
   #hits = new Chart("Cache hits", "cached", percent, 1);
   element = h(".trends", {}, this.#speed.element, this.#wait.element, this.#hits.element);
 
-  add(totals) {
+  add(totals, model) {
+    if (model !== this.#model) this.#previous = null;
+    this.#model = model;
     const asked = totals.prompt_tokens + totals.cached_tokens; // prompt_tokens counts those that were computed
     const now = { ...totals, asked, seconds: performance.now() / 1000 };
     const step = Object.fromEntries(Object.keys(now).map((name) => [name, now[name] - this.#previous?.[name]]));

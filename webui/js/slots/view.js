@@ -1,51 +1,37 @@
-// The Slots view. It asks the server once a second, and only while it can be seen.
+// The Slots view, of the chosen model.
 
-import { request, sleep } from "../api.js";
-import { emptyState, fill, h } from "../dom.js";
-import { onServerChange, server } from "../server.js";
+import { addressed, request } from "../api.js";
+import { fill, h } from "../dom.js";
+import { polledView } from "../poll.js";
+import { server } from "../server.js";
 import { poolSummary, slotsTable } from "./occupancy.js";
 import { Trends } from "./trends.js";
-
-const POLL_MS = 1000;
 
 const trends = new Trends();
 const table = h("section.card.slot-table");
 const pool = h("section.card.pool");
-const live = h(".slots", { hidden: true }, trends.element, table, pool);
-const absent = h("div");
-let polling = false;
 
-export const title = "Slots";
-export const element = h("section.page", { "aria-label": title }, absent, live);
-
-function explain(heading, text) {
-  live.hidden = true;
-  fill(absent, emptyState("slots", heading, text));
+/** Asking for its slots would load or wake it. */
+async function isAway(model) {
+  const { data } = await request("v1/models");
+  return data.find(({ id }) => id === model)?.status.value !== "loaded";
 }
 
-/** Says whether it is worth asking again. */
 async function refresh() {
+  const { model, isRouter } = server;
+  if (isRouter && (await isAway(model))) {
+    return { heading: "This model is not loaded", text: "Its slots will appear once you send it a request, or load it in Models." };
+  }
   try {
-    const [slots, summary] = await Promise.all([request("slots"), request("slots/pool")]);
-    trends.add(summary.totals);
+    const [slots, summary] = await Promise.all(["slots", "slots/pool"].map((path) => request(isRouter ? addressed(`${path}?autoload=false`, model) : path)));
+    trends.add(summary.totals, model);
     fill(table, slotsTable(slots));
     fill(pool, poolSummary(summary));
-    fill(absent);
-    live.hidden = false;
-    return true;
   } catch (error) {
-    explain(error.status === 501 ? "The slots are private" : "Nothing to show", error.message);
-    return error.status !== 501;
+    if (error.status !== 501) throw error;
+    return { heading: "The slots are private", text: error.message, final: true };
   }
 }
 
-export async function show() {
-  if (polling) return;
-  polling = true;
-  while (!element.hidden && !document.hidden && server.state === "ready" && (await refresh())) await sleep(POLL_MS);
-  if (server.state !== "ready") explain("Waiting for the server", "The slots will appear when it is ready.");
-  polling = false;
-}
-
-onServerChange(show);
-document.addEventListener("visibilitychange", show);
+const content = h(".slots", {}, trends.element, table, pool);
+export const { title, element, show } = polledView({ title: "Slots", symbol: "slots", content, pause: 1000, refresh });
