@@ -5,6 +5,8 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from slotwise.server.conversation import Conversation
@@ -17,10 +19,19 @@ from slotwise.server.loading.engine_options import (
     model_source,
     warn_of_unmet,
 )
+from slotwise.server.loading.fit.estimate import Estimate
 from slotwise.server.loading.fit.shrink import fitted
+from slotwise.server.loading.progress import DRAFT, PROJECTOR, TEXT, Listener, LoadProgress
 from slotwise.server.loading.projector import load_projector, projector_path
 from slotwise.server.loading.purpose import purpose_of
-from slotwise.server.loading.scheduling import cell_fingerprint, load_draft_model, open_store, policy_of, weights_digest
+from slotwise.server.loading.scheduling import (
+    cell_fingerprint,
+    load_draft_model,
+    open_store,
+    policy_of,
+    wants_draft_model,
+    weights_digest,
+)
 from slotwise.server.models.fingerprint import file_fingerprint
 from slotwise.server.models.locate import locate
 from slotwise.server.preparing import Preparers
@@ -49,28 +60,34 @@ _RECOMMENDATIONS = {  # general.sampling.<key> in a GGUF file
 class Runtime:
     """Creating one loads the model, which blocks. Requests are served inside `running()`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_progress: Listener | None = None) -> None:
         with contextlib.ExitStack() as opened:  # if loading fails, this frees what it had loaded
-            self._load(settings, opened)
+            self._load(settings, opened, on_progress)
             self._opened = opened.pop_all()
 
-    def _load(self, settings: Settings, opened: contextlib.ExitStack) -> None:
+    def _load(self, settings: Settings, opened: contextlib.ExitStack, on_progress: Listener | None) -> None:
         opened.callback(take_warnings)  # or a later load in this process would show them
         local = locate(model_source(settings))
         projector = projector_path(settings, local)
         self.settings = settings = fitted(settings, local.path, projector)
         self.name = settings.aliases[0] if settings.aliases else local.name
+        progress = LoadProgress(on_progress, projector is not None, wants_draft_model(settings))
         try:
-            self.model = Model(local.path, loading_options(settings, local.path))
+            loading = replace(loading_options(settings, local.path), on_progress=partial(progress.report, TEXT))
+            self.model = Model(local.path, loading)
             opened.callback(self.model.close)
             self.purpose = purpose_of(self.model, settings)
             options = context_options(settings, self.purpose)
+            progress.report(PROJECTOR, 0)
             self.projector = load_projector(settings, local, self.model, options.batch_threads)
             if self.projector:
                 opened.callback(self.projector.close)
+            progress.report(PROJECTOR, 1)
+            progress.report(DRAFT, 0)
             draft = load_draft_model(settings, self.model, options) if self.purpose.generates else None
             if draft:
                 opened.callback(draft.close)
+            progress.report(DRAFT, 1)
             self.backend = LlamaBackend(self.model, options, self.projector, draft)
             opened.callback(self.backend.close)
         except EngineError as error:
@@ -80,6 +97,7 @@ class Runtime:
         self.weights_digest = weights_digest(settings, local.path, projector)
         self.vocabulary = self.model.vocabulary
         self.limits = self.backend.limits
+        self.memory = Estimate(self.backend.memory_use(), self.limits, self.model.layers + 1)  # as it was at the start
         self.template = load_template(settings, self.model, self.purpose.generates)
         self.sampling = _default_sampling(settings, self.model)
         warn_of_unmet(settings, self.model, options)

@@ -27,6 +27,7 @@ from slotwise.server.api.http.context import context_of
 from slotwise.server.api.http.metrics import Metrics
 from slotwise.server.api.http.middleware import RequestMiddleware
 from slotwise.server.flags.table import Settings
+from slotwise.server.loading.progress import Listener
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.constraints import Constraints
 from slotwise.server.tasks.decide.service import Decisions
@@ -68,9 +69,9 @@ def create_app(settings: Settings) -> FastAPI:
     return app
 
 
-def load_runtime(settings: Settings) -> Runtime:
+def load_runtime(settings: Settings, on_progress: Listener | None = None) -> Runtime:
     """A runtime with everything checked that the flags name. This blocks."""
-    runtime = Runtime(settings)
+    runtime = Runtime(settings, on_progress)
     try:
         check_flags(runtime)
     except BaseException:

@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -30,5 +31,16 @@ def _node(element: Element, depth: int) -> list[Any]:
     if not depth:
         raise RecursionError
     attributes = {name: value for name, value in element.items() if name in _ATTRIBUTES and _VALUE.fullmatch(value)}
-    text = [_REFERENCE.sub(lambda found: html.unescape(found[0]), element.text)] if element.text else []
-    return [element.tag, attributes, *text, *(_node(child, depth - 1) for child in element)]
+    text = _REFERENCE.sub(lambda found: html.unescape(found[0]), element.text or "")
+    if style := attributes.get("mathvariant"):
+        text = "".join(_styled(character, style) for character in text)
+    return [element.tag, attributes, *filter(None, [text]), *(_node(child, depth - 1) for child in element)]
+
+
+def _styled(character: str, style: str) -> str:
+    """Chromium ignores `mathvariant`, but Unicode has the bold, script and other letters."""
+    name = re.sub("LATIN |GREEK |LETTER ", "", unicodedata.name(character, ""))
+    try:
+        return unicodedata.lookup(f"MATHEMATICAL {style.replace('bold-', 'bold ')} {name}")
+    except KeyError:
+        return character

@@ -24,9 +24,7 @@ _IN_URL = rf"""[^\s<>"()\[\]{{}}{_PUNCTUATION}]"""
 _BRACKETS = rf"[(\[{{](?:{_IN_URL}|[(\[{{]{_IN_URL}*[)\]}}])*[)\]}}]"
 _BARE_URL = re.compile(rf"(https?://(?:{_IN_URL}|{_BRACKETS})+(?<!['.,;:!?]))")
 _TASK = re.compile(r"\[([ xX])\] ")
-_PARSER = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH}).use(
-    formulas
-)  # tables and strikethrough; HTML stays text
+_PARSER = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH}).use(formulas)  # has tables; HTML stays text
 
 
 def render(text: str, growing: bool = False, coloured: bool = True) -> dict[str, Any]:

@@ -57,12 +57,14 @@ def _serve(parent: Parent, spec: ModelSpec, settings: Settings, key_digests: lis
             locate(model_source(settings))
             parent.call("downloaded", known := with_download(spec))
             settings = replace(settings, embeddings=known.settings.embeddings, reranking=known.settings.reranking)
+        report = partial(parent.call, "progress")
         if not (margin := settings.models_memory_margin):
-            return load_runtime(settings)
+            return load_runtime(settings, report)
         needs = needs if needs.least else measure(settings)
         while not parent.call("room", needs, free_by_place()):
             pass
-        return load_runtime(replace(settings, fit_margins=tuple(max(one, margin) for one in settings.fit_margins)))
+        margins = tuple(max(one, margin) for one in settings.fit_margins)
+        return load_runtime(replace(settings, fit_margins=margins), report)
 
     @contextlib.asynccontextmanager
     async def running(runtime: Runtime) -> AsyncIterator[asyncio.Future[None]]:

@@ -42,6 +42,7 @@ class Entry:
     keep_seconds: float = math.inf  # how long it stays after its last request
     timer: asyncio.TimerHandle | None = None
     needs: Needs = field(default_factory=Needs)
+    progress: Json | None = None  # of its loading, once its child has begun
     short_of: str = ""  # the memory that its child waits for
     pages: dict[str, bytes] = field(default_factory=dict)  # its child's last answers to GET, by path
     adapter_scales: tuple[float, ...] = ()  # as POST /lora-adapters left them in its last child

@@ -32,7 +32,8 @@ def download_item(download: Download) -> Json:
 def model_item(fleet: Fleet, downloads: Downloads, entry: Entry) -> Json:
     spec, seen = entry.spec, entry.spec.preview
     failure = {} if entry.exit_code is None else {"failed": True, "exit_code": entry.exit_code, "error": entry.failure}
-    item = _item(entry.name, spec.source, {"value": entry.status, **_flags(spec), **failure}) | {
+    progress = {"progress": entry.progress} if entry.progress else {}
+    item = _item(entry.name, spec.source, {"value": entry.status, **_flags(spec), **failure, **progress}) | {
         "aliases": spec.aliases,
         "tags": spec.settings.tags,
         "architecture": {"input_modalities": ["text", *["image"] * seen.sees], "output_modalities": seen.outputs},
@@ -42,7 +43,7 @@ def model_item(fleet: Fleet, downloads: Downloads, entry: Entry) -> Json:
     }
     if seen.context_length:
         item["context_length"] = seen.context_length
-    if fleet.settings.models_memory_margin:
+    if fleet.settings.models_memory_margin or entry.needs.taken:
         item["memory"] = entry.needs.as_json()
     if entry.status in (Status.LOADED, Status.SLEEPING):
         info = entry.info

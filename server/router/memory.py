@@ -7,13 +7,12 @@ from slotwise.server.api.http.routing import Json
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import context_options, model_source, slot_count
-from slotwise.server.loading.fit.estimate import Estimate, Estimator, draft_path
+from slotwise.server.loading.fit.estimate import Estimate, Estimator, draft_path, size_as_json
 from slotwise.server.loading.fit.shrink import MIB
 from slotwise.server.loading.projector import projector_path
 from slotwise.server.loading.purpose import Purpose
 from slotwise.server.models.locate import locate
 from slotwise.server.runtime import Runtime
-from slotwise.slots.llama.binding.devices import RAM
 from slotwise.slots.llama.binding.memory import MemoryUse, can_measure
 from slotwise.slots.llama.binding.native import EngineError
 
@@ -28,15 +27,6 @@ class Needs:
         sizes = {"min": self.least, "max": self.most, "effective": self.taken}
         status = "measured" if self.least else "unmeasured"
         return {"status": status} | {name: size and size_as_json(size) for name, size in sizes.items()}
-
-
-def size_as_json(size: Estimate) -> Json:
-    devices = [
-        ({"kind": "host", "name": "Host"} if place == RAM else {"kind": "gpu", "name": place})
-        | {"model": use.weights + use.projector + use.draft, "context": use.cache, "compute": use.compute}
-        for place, use in size.uses.items()
-    ]
-    return {"n_ctx": size.limits.cells, "devices": devices}
 
 
 def measure(settings: Settings) -> Needs:
@@ -61,7 +51,7 @@ def taken_by(runtime: Runtime, needs: Needs) -> Estimate:
     for place, estimated in needs.most.uses.items() if needs.most else ():
         use = uses.setdefault(place, MemoryUse())
         use.projector, use.draft = estimated.projector, 0 if runtime.backend.head else estimated.draft
-    return Estimate(uses, runtime.limits, runtime.model.layers + 1)
+    return replace(runtime.memory, uses=uses)
 
 
 class MemoryLedger:

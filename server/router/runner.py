@@ -16,12 +16,12 @@ from slotwise.server.api.http.errors import describe
 from slotwise.server.api.http.routing import Json
 from slotwise.server.errors import RequestError
 from slotwise.server.flags.table import Settings
-from slotwise.server.loading.fit.estimate import Estimate
+from slotwise.server.loading.fit.estimate import Estimate, size_as_json
 from slotwise.server.router.catalogue import ModelSpec
 from slotwise.server.router.children import Child, Children, Services
 from slotwise.server.router.entry import Entry, Status
 from slotwise.server.router.events import Events
-from slotwise.server.router.memory import Needs, size_as_json
+from slotwise.server.router.memory import Needs
 
 log = logging.getLogger("slotwise")
 
@@ -121,8 +121,12 @@ class Runner:
             entry.totals.update(metrics)
             entry.adapter_scales = adapter_scales
 
-        loaded = partial(self._loaded, entry)
-        return {"downloaded": downloaded, "loaded": loaded, "responses": use_store, "leaving": leaving}
+        def progress(state: Json) -> None:
+            entry.progress = state
+            self._events.send(entry.name, "status_change", {"status": entry.status, "progress": state})
+
+        stages = {"downloaded": downloaded, "progress": progress, "loaded": partial(self._loaded, entry)}
+        return {**stages, "responses": use_store, "leaving": leaving}
 
     def _loaded(self, entry: Entry, pages: dict[str, bytes], taken: Estimate) -> None:
         entry.pages, entry.needs, entry.loaded_at = pages, replace(entry.needs, taken=taken), time.monotonic()
@@ -131,7 +135,7 @@ class Runner:
         self._set_status(entry, Status.LOADED, {"info": entry.info, "memory": size_as_json(taken)})
 
     def _set_status(self, entry: Entry, status: Status, details: Json | None = None) -> None:
-        entry.status = status
+        entry.status, entry.progress = status, None
         if status is Status.UNLOADED:
             entry.keep_seconds = math.inf
         self._events.send(entry.name, "status_change", {"status": status, **(details or {})})

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from slotwise.server.flags.table import Settings
 from slotwise.server.loading.engine_options import (
@@ -17,6 +17,7 @@ from slotwise.server.loading.fit.bound import size_of_files
 from slotwise.server.loading.purpose import purpose_of
 from slotwise.server.loading.scheduling import wants_draft_model
 from slotwise.server.models.locate import locate
+from slotwise.slots.llama.binding.devices import RAM
 from slotwise.slots.llama.binding.memory import MemoryUse, context_use, projector_use
 from slotwise.slots.llama.models.model import Model
 from slotwise.slots.llama.step.context import ContextOptions, create_context, drafts_with_head, free_context
@@ -33,6 +34,16 @@ class Estimate:
         """The places that would overflow, and by how much."""
         over = {place: use.total - budgets[place] for place, use in self.uses.items() if place in budgets}
         return {place: size for place, size in over.items() if size > 0}
+
+
+def size_as_json(size: Estimate) -> dict[str, Any]:
+    """In llama-server's shape."""
+    devices = [
+        ({"kind": "host", "name": "Host"} if place == RAM else {"kind": "gpu", "name": place})
+        | {"model": use.weights + use.projector + use.draft, "context": use.cache, "compute": use.compute}
+        for place, use in size.uses.items()
+    ]
+    return {"n_ctx": size.limits.cells, "devices": devices}
 
 
 def draft_path(settings: Settings) -> Path | None:

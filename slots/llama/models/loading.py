@@ -1,7 +1,7 @@
 """How a model is to be loaded, and the engine's parameters for that."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ class ModelOptions:
     kernels: str = "auto"  # or "engine", or an instruction set
     packs_weights: bool = False  # copy them into the layout that our matrix kernels need
     head: bool = False  # load its MTP head; the file must have one that the engine can run
+    on_progress: Callable[[float], None] | None = None  # is told what fraction of the weights has been read
 
 
 class _Placement(ctypes.Structure):
@@ -51,6 +52,13 @@ def model_params(options: ModelOptions) -> Any:
     params.use_extra_bufts, params.no_host = options.repack, not options.host_buffers
     params.load_mtp = options.head
     params.check_tensors, params.no_alloc = options.check_tensors, options.dry_run
+    if report := options.on_progress:
+
+        def go_on(fraction: float, _: object) -> bool:
+            report(fraction)
+            return True
+
+        params.progress_callback = lib.llama_progress_callback(go_on)
     if options.devices is not None:
         params.devices_array = _terminated(ctypes.c_void_p, [device_named(name) for name in options.devices])
         params.devices = ctypes.addressof(params.devices_array)

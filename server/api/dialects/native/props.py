@@ -11,6 +11,7 @@ from slotwise.server.api.common.summary import sampler_settings
 from slotwise.server.api.dialects.native.completion import MEDIA_MARKER
 from slotwise.server.api.http.routing import Loaded, Owner, json_reply, new_router
 from slotwise.server.errors import RequestError
+from slotwise.server.loading.fit.estimate import size_as_json
 from slotwise.server.tasks.decide.service import Decisions
 
 router = new_router("llama-server")
@@ -20,7 +21,7 @@ BUILD = f"slotwise {version('slotwise')}, llama-cpp-python {version('llama-cpp-p
 
 @router.get("/props")
 async def props(runtime: Loaded, owner: Owner = "") -> Response:
-    """The model, the defaults, the measured cost of a step, and what has been taught."""
+    """The model, its memory, the defaults, the measured cost of a step, and what has been taught."""
     settings, vocabulary, decisions = runtime.settings, runtime.vocabulary, runtime.service(Decisions)
     defaults = sampler_settings(runtime, runtime.sampling, settings.n_predict)
     return json_reply(
@@ -47,6 +48,7 @@ async def props(runtime: Loaded, owner: Owner = "") -> Response:
             "is_sleeping": False,
             "cors_proxy_enabled": False,
             "kernels": {"name": runtime.model.kernels.name, "packed_bytes": runtime.backend.packed_bytes},
+            "memory": size_as_json(runtime.memory),
             "cost_curve": runtime.scheduler.curve.describe(),
             "calibrations": [lesson.as_json() for lesson in decisions.calibrations.values()],
             "lessons": await decisions.teacher.lessons(owner),
