@@ -14,10 +14,14 @@ from slotwise.server.errors import RequestError
 from slotwise.server.runtime import Runtime
 from slotwise.server.tasks.slot_files import SlotFiles
 from slotwise.slots.client import scope_of
+from slotwise.slots.info import SlotInfo
 
 router = new_router("llama-server")
 
-_COUNTS = ("n_tokens", "n_cached", "n_shared", "n_new", "n_pending", "n_generated", "pos_next", "n_shifts")
+_COUNTS = (
+    *("n_tokens", "n_cached", "n_shared", "n_new", "n_prompt_held"),
+    *("n_pending", "n_generated", "pos_next", "n_shifts"),
+)
 _TOTALS = (
     *("prompt_tokens", "cached_tokens", "generated_tokens", "first_tokens", "first_token_seconds"),
     *("preemptions", "shifts", "drafted_tokens", "accepted_drafts"),
@@ -57,7 +61,8 @@ def _describe(runtime: Runtime, id: int, viewer: Hashable) -> Json:
     if (slot := scheduler.slot_info(id)) is None:
         return view | {"is_processing": False} | dict.fromkeys(_COUNTS, 0)
     usage, limit, tokens = slot.usage, slot.goal.max_tokens, slot.length
-    cached = min(usage.cached_tokens, tokens)
+    cached = _still_held(slot, usage.cached_tokens)
+    computed = usage.prompt_tokens if usage.generated_tokens else min(usage.prompt_tokens, tokens)
     remaining = -1 if limit is None or not slot.busy else limit - usage.generated_tokens
     settings = sampler_settings(runtime, replace(slot.goal.sampling, logit_bias=()), limit)
     return view | {
@@ -67,17 +72,25 @@ def _describe(runtime: Runtime, id: int, viewer: Hashable) -> Json:
         **(usage.cache_miss.as_json() if usage.cache_miss and slot.scope[0] == viewer else {}),
         "n_shared": slot.shared,
         "n_new": tokens - cached,
+        "n_prompt_held": _still_held(slot, usage.prompt_tokens),
         "n_pending": len(slot.tokens) - tokens,
         "n_generated": usage.generated_tokens,
         "pos_next": slot.pos_next,
         "n_shifts": usage.shifts,
         "id_task": slot.job_id,
         "n_prompt_tokens": tokens,
-        "n_prompt_tokens_processed": min(usage.prompt_tokens, tokens) - cached,
+        "n_prompt_tokens_processed": max(0, computed - usage.cached_tokens),
         "n_prompt_tokens_cache": usage.cached_tokens,
         "params": {key: value for key, value in settings.items() if key not in _NOT_SHOWN},
         "next_token": [{"has_next_token": slot.busy, "n_remain": remaining, "n_decoded": usage.generated_tokens}],
     }
+
+
+def _still_held(slot: SlotInfo, count: int) -> int:
+    """How many of the request's first `count` tokens the slot holds. Shifts remove those after the kept ones."""
+    removed = slot.usage.prompt_tokens + slot.usage.generated_tokens - len(slot.tokens)
+    kept = slot.goal.shift.keep if slot.goal.shift else 0
+    return min(max(min(count, kept), count - removed), slot.length)
 
 
 @router.get("/slots/pool")
