@@ -45,7 +45,7 @@ def build_slotwise(folder: Path) -> None:
 
 
 def build_engine(folder: Path) -> None:
-    engine.say("Compiling llama.cpp for every generation of processor. The first time takes about 15 minutes on 2 cores.")
+    engine.say("Compiling llama.cpp for every generation of processor. The first time takes 10 to 25 minutes.")
     engine.build_wheel(engine.unpacked(engine.CACHE / "portable", "*"), CMAKE_OPTIONS, folder, *PIP_OPTIONS)
 
 
