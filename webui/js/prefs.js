@@ -22,6 +22,15 @@ export function remember(name, value) {
   }
 }
 
+export function forget(name) {
+  unsaved.delete(name);
+  try {
+    localStorage.removeItem(PREFIX + name);
+  } catch {
+    // then it was never stored
+  }
+}
+
 /** Changes part of a value: `change` gets what is stored now, whichever tab stored it. Returns the new value. */
 export function amend(name, fallback, change) {
   const value = change(recall(name, fallback));

@@ -5,7 +5,11 @@ import { decodeText } from "../text.js";
 const FORMAT = "slotwise-conversations";
 const VERSION = 1;
 
-export const writeArchive = (conversations) => JSON.stringify({ format: FORMAT, version: VERSION, conversations });
+export function writeArchive(chats) {
+  // A place in a stream means nothing to another browser.
+  const conversations = chats.map((chat) => ({ ...chat, messages: chat.messages.map(({ stream, ...kept }) => kept) }));
+  return JSON.stringify({ format: FORMAT, version: VERSION, conversations });
+}
 
 // Each shape takes a value and where it was found, and returns a clean copy or throws.
 const where = (expected, holds) => (value, place) => {
@@ -38,6 +42,7 @@ const message = record({
   calls: optional(listOf(record({ id: text, name: text, arguments: text }))),
   answers: optional(text),
   tokens: optional(listOf(record({ ...guess, top: listOf(record(guess)) }))),
+  model: optional(text),
   stats: optional(record({ speed: number, wait: number, prompt: number, cached: number, generated: number, window: number })),
   finish: optional(text),
   error: optional(text),
@@ -63,7 +68,7 @@ export function readArchive(bytes) {
   try {
     file = JSON.parse(decodeText(bytes));
   } catch (error) {
-    throw error instanceof SyntaxError ? new Error(`it is not valid JSON (${error.message})`) : error;
+    throw error instanceof SyntaxError ? new Error("it is not valid JSON, and may have been cut short") : error;
   }
   if (file?.format !== FORMAT) throw new Error("it is not a slotwise export");
   if (number(file.version, "version") > VERSION) throw new Error("it was written by a newer version of slotwise");

@@ -3,10 +3,10 @@
 import { button, fill, h, iconButton } from "../dom.js";
 import { counted } from "../format.js";
 import { icon } from "../icons.js";
-import { toast } from "../toast.js";
+import { singleClick, toast, undoable } from "../toast.js";
 import { bytesOf, download, pickFiles } from "../transfer.js";
 import { readArchive, writeArchive } from "./archive.js";
-import { storageFailed } from "./session.js";
+import * as drafts from "./drafts.js";
 import * as store from "./store.js";
 
 const DAY = 86_400_000;
@@ -16,10 +16,11 @@ function age(time) {
   return days <= 0 ? "Today" : days === 1 ? "Yesterday" : days <= 7 ? "This week" : "Earlier";
 }
 
-export async function exportChats(id) {
+export const exportChats = (name, chats) => download(`slotwise-${name}.json`, writeArchive(chats), "application/json");
+
+async function exportAll() {
   try {
-    const chats = id ? [await store.load(id)] : await store.loadAll();
-    download(`slotwise-${id ?? new Date().toISOString().slice(0, 10)}.json`, writeArchive(chats), "application/json");
+    exportChats(new Date().toISOString().slice(0, 10), await store.loadAll());
   } catch (error) {
     toast(`Nothing was exported: ${error.message}.`);
   }
@@ -54,7 +55,7 @@ export class History {
         "footer",
         {},
         button("Import", () => pickFiles({ accept: ".json" }, importChats), { kind: "quiet", symbol: "upload" }),
-        button("Export all", () => exportChats(), { kind: "quiet", symbol: "download" }),
+        button("Export all", exportAll, { kind: "quiet", symbol: "download" }),
       ),
     );
     store.onChange(() => this.draw());
@@ -64,30 +65,30 @@ export class History {
     this.#current = current;
     const turn = ++this.#draws;
     const words = this.#search.value.trim().toLowerCase();
-    const [all, excerpts] = (await Promise.all([store.list(), words ? store.search(words) : new Map()]).catch(storageFailed)) ?? [[]];
-    const chats = all.filter(({ id, title }) => excerpts.has(id) || title.toLowerCase().includes(words));
-    const state = JSON.stringify([current, words, chats.map(({ id, title, updated }) => [id, title, age(updated)])]);
+    const [all, matches] = (await Promise.all([store.list(), words ? store.search(words) : new Map()]).catch(store.failed)) ?? [[]];
+    const chats = all.filter(({ id, title }) => matches.has(id) || title.toLowerCase().includes(words));
+    const state = JSON.stringify([current, words, chats.map(({ id, title, updated }) => [id, title, age(updated), matches.get(id)])]);
     if (turn !== this.#draws || state === this.#drawn) return;
     this.#drawn = state;
     const rows = chats.map((chat, index) => [
       (index === 0 || age(chat.updated) !== age(chats[index - 1].updated)) && h("h3", {}, age(chat.updated)),
-      this.#row(chat, excerpts.get(chat.id)),
+      this.#row(chat, matches.get(chat.id)),
     ]);
     fill(this.#list, rows.length ? rows : h("p.hint", {}, words ? "Nothing matches." : "Conversations stay in this browser."));
   }
 
-  #row(chat, excerpt) {
-    const attributes = { href: `#/chat/${chat.id}`, "aria-current": chat.id === this.#current && "page" };
-    const link = h("a", attributes, h("span", {}, chat.title || "Untitled"), excerpt && h("small", {}, excerpt));
+  #row(chat, match) {
+    const attributes = { href: `#/chat/${chat.id}${match ? `:${match.id}` : ""}`, "aria-current": chat.id === this.#current && "page" };
+    const link = h("a", attributes, h("span", { dir: "auto" }, chat.title || "Untitled"), match && h("small", { dir: "auto" }, match.excerpt));
     const rename = iconButton("edit", `Rename ${chat.title}`, () => this.#rename(chat, link));
-    return h(".chat-row", {}, link, rename, iconButton("trash", `Delete ${chat.title}`, () => this.#remove(chat)));
+    return h(".chat-row", {}, link, rename, iconButton("trash", `Delete ${chat.title}`, singleClick(() => this.#remove(chat))));
   }
 
   #rename(chat, link) {
     const onblur = () => {
       const title = input.value.trim();
       input.remove();
-      if (title && title !== chat.title) store.update(chat.id, { title }).catch(storageFailed);
+      if (title && title !== chat.title) store.update(chat.id, { title }).catch(store.failed);
     };
     const onkeydown = (event) => {
       if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
@@ -104,7 +105,8 @@ export class History {
 
   async #remove({ id, title }) {
     await this.actions.release(id);
-    const removed = await store.remove(id).catch(storageFailed);
-    if (removed) toast(`Deleted “${title}”.`, ["Undo", () => store.merge([removed]).catch(storageFailed)]);
+    const restoreDraft = await drafts.discard(id);
+    const removed = await store.remove(id).catch(store.failed);
+    if (removed) undoable(`Deleted “${title}”.`, () => (restoreDraft(), store.merge([removed]).catch(store.failed)));
   }
 }

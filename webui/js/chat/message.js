@@ -6,6 +6,7 @@ import { icon } from "../icons.js";
 import { codeBlock, highlightedBlock } from "../markdown.js";
 import { copyButton } from "../transfer.js";
 import { attachmentChip } from "./attachments.js";
+import { openEditor } from "./editor.js";
 import { probabilityView } from "./probabilities.js";
 import { GrowingMarkdown, showMarkdown } from "./prose.js";
 
@@ -37,6 +38,8 @@ export class MessageView {
   #reasoning = h(".reasoning");
   #reasoningLabel = h("span");
   #fold = fold(this.#reasoningLabel, this.#reasoning);
+  #answerNow = button("Answer now", () => this.actions.endReasoning(this.message), { hidden: true });
+  #thought = h(".thought", { hidden: true }, this.#fold, this.#answerNow);
   #body = h(".body");
   #extras = h(".extras");
   #footer = h("footer");
@@ -46,13 +49,12 @@ export class MessageView {
   #drawn = "";
   #nextFigures = 0;
 
-  /** `actions` has edit(message, text), regenerate(message), continue(message) and walkTo(message). */
+  /** `actions` has edit(message, changes), and regenerate, continue, endReasoning and walkTo, which take a message. */
   constructor(message, actions) {
     Object.assign(this, { message, actions });
     const attachments = message.attachments?.length && h(".attachments", {}, message.attachments.map((each) => attachmentChip(each)));
     const attributes = { "aria-label": SPEAKERS[message.role] };
-    this.element = h(`article.message.${message.role}`, attributes, attachments, this.#fold, this.#body, this.#extras, this.#footer);
-    this.#fold.hidden = true;
+    this.element = h(`article.message.${message.role}`, attributes, attachments, this.#thought, this.#body, this.#extras, this.#footer);
     if (message.role === "assistant") this.#body.classList.add("prose");
     if (message.content) fill(this.#body, h("p.plain", {}, message.content));
   }
@@ -90,11 +92,13 @@ export class MessageView {
 
   #drawParts(live) {
     const { reasoning = "", content, calls = [], finish, error, tokens } = this.message;
-    this.#fold.hidden = !reasoning;
+    const thinking = live && !content && !calls.length;
+    this.#thought.hidden = !reasoning;
+    this.#answerNow.hidden = !thinking;
     setText(this.#reasoning, reasoning.trim());
-    setText(this.#reasoningLabel, live && !content && !calls.length ? "Thinking…" : "Reasoning");
+    setText(this.#reasoningLabel, thinking ? "Thinking…" : "Reasoning");
     this.#body.hidden = this.#coloured;
-    const full = `The context is full${error ? `: ${error}` : ""}. Start a new chat, or edit an earlier message to branch from there.`;
+    const full = `The context is full${error ? `: ${error}` : ""}. Start a new chat, or edit a message to shorten it or remove its files.`;
     fill(
       this.#extras,
       this.#coloured && probabilityView(tokens),
@@ -105,8 +109,9 @@ export class MessageView {
 
   #drawFooter() {
     const { message, actions } = this;
-    const { role, content, stats, finish, tokens, calls } = message;
+    const { role, content, model, stats, finish, tokens, calls } = message;
     const replied = role === "assistant";
+    const complete = calls || finish === "full" || (finish === "stop" && isJson(content));
     const act = (symbol, label, action) => iconButton(symbol, label, action, { "data-acts": true });
     const colours = tokens?.length && iconButton("probability", "Colour by probability", () => {
       this.#coloured = !this.#coloured;
@@ -118,14 +123,14 @@ export class MessageView {
       {},
       this.#branches(),
       content && copyButton("Copy", () => content),
-      !calls && (content || !replied) && act("edit", "Edit", () => this.#edit()),
+      !calls && (content || !replied) && act("edit", "Edit", () => openEditor(message, this.#footer, (changes) => actions.edit(message, changes))),
       replied && act("retry", "Regenerate", () => actions.regenerate(message)),
-      replied && this.last && content && !calls && finish !== "full" && act("continue", "Continue", () => actions.continue(message)),
+      replied && this.last && content && !complete && act("continue", "Continue", () => actions.continue(message)),
       colours,
     );
     const ending = replied && Object.hasOwn(ENDINGS, finish) && h("span.ending", {}, ENDINGS[finish]);
     const details = stats && `${counted(stats.prompt, "prompt token")}, ${count(stats.generated)} generated`;
-    fill(this.#footer, buttons, replied && h(".stats", { title: details }, ending, stats && statistics(stats)));
+    fill(this.#footer, buttons, replied && h(".stats", { title: details }, ending, model && h("span", {}, model), stats && statistics(stats)));
   }
 
   #branches() {
@@ -139,25 +144,5 @@ export class MessageView {
       `${index + 1} / ${siblings.length}`,
       step("right", "Next version", siblings[index + 1]),
     );
-  }
-
-  #edit() {
-    const close = () => {
-      form.remove();
-      this.#footer.querySelector("[aria-label=Edit]").focus();
-    };
-    const onkeydown = (event) => {
-      if (event.key === "Escape") close();
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-    };
-    const onsubmit = (event) => {
-      event.preventDefault();
-      this.actions.edit(this.message, area.value);
-    };
-    const area = h("textarea", { "aria-label": "Edited message", value: this.message.content, required: true, onkeydown });
-    const save = button(this.message.role === "assistant" ? "Save" : "Save and send", null, { kind: "primary", type: "submit" });
-    const form = h("form.editor", { onsubmit }, area, h(".row", {}, button("Cancel", close), save));
-    this.#footer.before(form);
-    area.focus();
   }
 }

@@ -1,23 +1,12 @@
 // One open conversation and what can be done to it. It sends "change" when its path changes, and "grow" as a reply streams.
 
 import { server } from "../server.js";
-import { toast } from "../toast.js";
-import { complete, wireMessage } from "./completion.js";
+import { cancel, complete, isKept, wireMessages } from "./completion.js";
+import { failure } from "./failures.js";
 import * as store from "./store.js";
-import { newId, Tree } from "./tree.js";
+import { isLater, newId, Tree } from "./tree.js";
 
-const SAVE_MS = 3000; // a reload in the middle of a reply loses no more than this
-
-const FAILURES = {
-  429: "The server is too busy just now. Try again in a moment.",
-  401: "The server needs an API key.",
-};
-
-let warned = false;
-export function storageFailed(error) {
-  if (!warned) toast(`Conversations cannot be kept in this browser: ${error.message}`);
-  warned = true;
-}
+const SAVE_MS = 3000; // the most that is lost of a reply if the server loses the rest
 
 export class Session extends EventTarget {
   chat = { id: newId(), title: "", updated: 0, leaf: null };
@@ -31,11 +20,18 @@ export class Session extends EventTarget {
   absorb({ messages, ...chat }) {
     for (const message of messages) {
       const known = this.tree.messages.get(message.id);
-      if (!known || (!known.finish && known !== this.live)) this.tree.put(message);
+      if (known === this.live && message.finish === "stopped") this.stop();
+      if (!known || (known !== this.live && isLater(message, known))) this.tree.put(message);
     }
-    this.chat = { ...chat, leaf: this.live?.id ?? this.tree.leafBelow(this.chat.leaf ?? chat.leaf) };
+    const leaf = this.chat.leaf ?? chat.leaf;
+    this.chat = { ...chat, leaf: this.live ? leaf : this.tree.leafBelow(leaf) };
     this.#send("change");
     return this;
+  }
+
+  /** In the form that `absorb` takes. */
+  get whole() {
+    return { ...this.chat, messages: [...this.tree.messages.values()] };
   }
 
   get path() {
@@ -58,23 +54,35 @@ export class Session extends EventTarget {
     if (!this.openCall) this.reply(settings);
   }
 
-  edit({ parent, role, attachments, answers }, content, settings) {
+  edit({ parent, role, answers }, { content, attachments }, settings) {
     this.#add(parent, { role, content, attachments, answers, finish: "stop" });
     if (role !== "assistant" && !this.openCall) this.reply(settings);
   }
 
   reply(settings, parent = this.chat.leaf) {
-    this.#finished = this.#stream(parent, {}, settings);
+    this.#ask(parent, {}, settings);
   }
 
   continue({ parent, content, reasoning, tokens }, settings) {
     // Probabilities are kept only if they cover the whole reply.
     const kept = settings.fields.logprobs ? tokens?.slice() : undefined;
-    const fields = kept ? settings.fields : { ...settings.fields, logprobs: undefined, top_logprobs: undefined };
-    this.#finished = this.#stream(parent, { content, reasoning, tokens: kept }, { ...settings, fields });
+    const fields = { ...settings.fields, continue_final_message: true };
+    if (!kept) fields.logprobs = fields.top_logprobs = undefined;
+    if (!/^\s*[{["]/.test(content)) fields.response_format = undefined; // or it would add JSON to the end of prose
+    this.#ask(parent, { content, reasoning, tokens: kept }, { ...settings, fields });
   }
 
-  /** Closing the connection is what frees the slot. */
+  /** Picks up the last reply, if it was left streaming and the server still has the rest. */
+  async resume() {
+    const last = () => !this.live && this.tree.messages.get(this.chat.leaf);
+    const left = last();
+    if (!left?.stream || server.state !== "ready" || !(await isKept(left).catch(() => false)) || left !== last()) return;
+    this.live = { ...left, error: undefined }; // a copy, so that it is drawn afresh
+    this.tree.put(this.live);
+    this.#finished = this.#stream(null, this.live);
+    this.#send("change");
+  }
+
   stop() {
     this.#stopper?.abort();
     return this.#finished;
@@ -82,7 +90,7 @@ export class Session extends EventTarget {
 
   walkTo(message) {
     this.chat.leaf = this.tree.leafBelow(message.id);
-    store.update(this.chat.id, { leaf: this.chat.leaf }).catch(storageFailed);
+    store.update(this.chat.id, { leaf: this.chat.leaf }).catch(store.failed);
     this.#send("change");
   }
 
@@ -90,40 +98,40 @@ export class Session extends EventTarget {
     this.dispatchEvent(new Event(name));
   }
 
-  #save(message) {
-    return store.save(this.chat, this.tree, message).catch(storageFailed);
-  }
-
   #add(parent, fields) {
     const message = { id: newId(), chat: this.chat.id, parent, created: Date.now(), content: "", ...fields };
     this.tree.put(message);
-    this.chat.leaf = message.id;
+    Object.assign(this.chat, { leaf: message.id, updated: message.created });
     if (!message.finish) this.live = message;
-    this.#save(message);
+    store.add(this.chat, this.tree, message).catch(store.failed);
     this.#send("change");
     return message;
   }
 
-  async #stream(parent, beginning, { system, fields }) {
-    const said = this.tree.pathTo(parent).filter((each) => each.role !== "assistant" || each.content || each.calls);
-    const messages = [...(system ? [{ role: "system", content: system }] : []), ...said.map(wireMessage)];
-    const reply = this.#add(parent, { role: "assistant", ...beginning });
-    const body = { ...fields, messages };
-    if (reply.content) Object.assign(body, { messages: [...messages, wireMessage(reply)], continue_final_message: true });
-    this.#stopper = new AbortController();
-    const saving = setInterval(() => this.#save(reply), SAVE_MS);
+  #ask(parent, beginning, { system, fields }) {
+    const reply = this.#add(parent, { role: "assistant", model: server.model, stream: { offset: 0, limit: fields.max_tokens }, ...beginning });
+    const said = wireMessages(this.tree.pathTo(reply.content ? reply.id : parent));
+    this.#finished = this.#stream({ ...fields, messages: system ? [{ role: "system", content: system }, ...said] : said }, reply);
+  }
+
+  async #stream(body, reply) {
+    const save = () => store.advance(reply).catch(store.failed);
+    const saving = setInterval(save, SAVE_MS);
+    const { signal } = (this.#stopper = new AbortController());
     try {
-      await complete(body, reply, server.window, this.#stopper.signal, () => this.#send("grow"));
+      await complete(body, reply, signal, () => this.#send("grow"));
     } catch (error) {
-      if (error.name === "AbortError") reply.finish ??= "stopped";
-      else if (error.type === "exceed_context_size_error") Object.assign(reply, { finish: "full", error: error.message });
-      else Object.assign(reply, { finish: "error", error: FAILURES[error.status] ?? error.message });
+      if (signal.aborted) reply.finish ??= "stopped";
+      else if (error.status === 0) reply.error = failure(error).error; // and it stays unfinished, to be resumed
+      else Object.assign(reply, failure(error));
     }
     clearInterval(saving);
     const { prompt, generated, window } = reply.stats ?? {};
-    if (reply.finish === "length" && prompt + generated >= window && generated !== fields.max_tokens) reply.finish = "full";
+    if (reply.finish === "length" && window && prompt + generated >= window && generated !== reply.stream.limit) reply.finish = "full";
+    if (reply.finish) delete reply.stream;
     this.live = null;
-    const saved = this.#save(reply);
+    const saved = save();
+    if (signal.aborted) cancel(reply).catch(() => {}); // a server that cannot be reached has nothing to stop
     this.#send("change");
     await saved;
   }

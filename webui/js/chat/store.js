@@ -1,5 +1,8 @@
-// Conversations in IndexedDB. A message is written only by the tab that made it, and a chat's own record is
-// read and changed in one transaction, so tabs cannot overwrite each other.
+// Conversations in IndexedDB. A record is read and changed in one transaction, and a message gives way only to a
+// later copy of itself, so tabs cannot overwrite each other.
+
+import { toast } from "../toast.js";
+import { isLater } from "./tree.js";
 
 const NAME = "slotwise";
 
@@ -10,7 +13,14 @@ const MIGRATIONS = [
     database.createObjectStore("messages", { keyPath: ["chat", "id"] });
     database.createObjectStore("renderings", { keyPath: ["chat", "id"] }); // Markdown, for when the server is gone
   },
+  (database) => database.createObjectStore("drafts"), // the files of an unsent message, by the id of its chat
 ];
+
+let warned = false;
+export function failed(error) {
+  if (!warned) toast(`Conversations cannot be kept in this browser: ${error.message}`);
+  warned = true;
+}
 
 const result = (request) =>
   new Promise((resolve, reject) => {
@@ -35,9 +45,9 @@ async function open() {
   }
 }
 
-/** Runs `work` with the three stores, all or nothing. */
+/** Runs `work` with the stores, all or nothing. */
 async function transact(mode, work) {
-  const names = ["chats", "messages", "renderings"];
+  const names = ["chats", "messages", "renderings", "drafts"];
   const transaction = (await (opening ??= open())).transaction(names, mode);
   const committed = new Promise((resolve, reject) => {
     transaction.oncomplete = resolve;
@@ -77,12 +87,26 @@ export const load = (id) => transact("readonly", (stores) => read(stores, id));
 
 export const loadAll = async () => (await Promise.all((await list()).map((chat) => load(chat.id)))).filter(Boolean);
 
-/** Saves one message of `tree`. If another tab has deleted the chat meanwhile, all of it comes back. */
-export const save = (chat, tree, message) =>
+/** The ids of the chats that end in a reply that was still streaming. */
+export const interrupted = () =>
+  transact("readonly", async ({ chats, messages }) => {
+    const ends = (await result(chats.getAll())).map(({ id, leaf }) => leaf && result(messages.get([id, leaf])));
+    return (await Promise.all(ends)).filter((message) => message?.stream).map((message) => message.chat);
+  });
+
+/** Saves a new message of `tree`. If another tab has deleted the chat meanwhile, all of it comes back. */
+export const add = (chat, tree, message) =>
   change([chat.id], async ({ chats, messages }) => {
     const stored = await result(chats.get(chat.id));
-    chats.put({ ...(stored ?? chat), leaf: chat.leaf, updated: Date.now() });
+    chats.put({ ...(stored ?? chat), leaf: chat.leaf, updated: chat.updated });
     for (const each of stored ? [message] : tree.messages.values()) messages.put(each);
+  });
+
+/** Saves a reply that has grown or ended, unless it was deleted, or another tab is further on with it. */
+export const advance = (reply) =>
+  change([reply.chat], async ({ messages }) => {
+    const stored = await result(messages.get([reply.chat, reply.id]));
+    if (stored && !isLater(stored, reply)) messages.put(reply);
   });
 
 export const update = (id, fields) =>
@@ -101,14 +125,14 @@ export const remove = (id) =>
     return removed;
   });
 
-/** Adds the chats and messages that are not here yet, and changes none that are. Resolves to how many chats grew. */
+/** Adds the chats and messages that are not here yet, and the rest of unfinished replies. Resolves to how many chats grew. */
 export const merge = (incoming) =>
   change(incoming.map((chat) => chat.id), async (stores) => {
     let grown = 0;
     for (const { messages, ...chat } of incoming) {
       const stored = await read(stores, chat.id);
-      const known = new Set(stored?.messages.map((message) => message.id));
-      const added = messages.filter((message) => !known.has(message.id));
+      const known = new Map(stored?.messages.map((message) => [message.id, message]));
+      const added = messages.filter((message) => !known.has(message.id) || isLater(message, known.get(message.id)));
       if (!stored) stores.chats.put(chat);
       for (const message of added) stores.messages.put(message);
       if (!stored || added.length) grown += 1;
@@ -116,19 +140,26 @@ export const merge = (incoming) =>
     return grown;
   });
 
-/** A map from the id of each chat that holds `words` to the text around them. */
+/** A map from the id of each chat that holds `words` to its first such message: {id, created, excerpt}. */
 export const search = (words) =>
   transact("readonly", async ({ messages }) => {
     const found = new Map();
     const cursor = messages.openCursor();
     for (let at = await result(cursor); at; at = await result(cursor)) {
-      const { chat, content } = at.value;
+      const { chat, id, created, content } = at.value;
       const index = content.toLowerCase().indexOf(words);
-      if (index >= 0) found.set(chat, (index > 12 ? "…" : "") + content.slice(Math.max(0, index - 12), index + 80));
-      at.continue(index >= 0 ? [chat, []] : undefined);
+      if (index >= 0 && created < (found.get(chat)?.created ?? Infinity)) {
+        found.set(chat, { id, created, excerpt: (index > 12 ? "…" : "") + content.slice(Math.max(0, index - 12), index + 80) });
+      }
+      at.continue();
     }
     return found;
   });
+
+export const draftFiles = (id) => transact("readonly", async ({ drafts }) => (await result(drafts.get(id))) ?? []);
+
+export const keepDraftFiles = (id, files) =>
+  transact("readwrite", ({ drafts }) => result(files.length ? drafts.put(files, id) : drafts.delete(id)));
 
 export const rendering = ({ chat, id }) => transact("readonly", ({ renderings }) => result(renderings.get([chat, id])));
 

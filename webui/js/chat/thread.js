@@ -12,6 +12,7 @@ export class Thread {
   #views = new Map();
   #first = 0;
   #following = true;
+  #found = null; // the element of a message that was searched for, which is held in view until the reader takes over
   #painting = 0;
   #list = h(".messages");
   #earlier = h(".earlier");
@@ -29,7 +30,8 @@ export class Thread {
       lastTop = scrollTop;
       this.#jump.hidden = this.#following;
     });
-    const observer = new ResizeObserver(() => this.#following && this.follow());
+    for (const name of ["wheel", "pointerdown", "keydown"]) addEventListener(name, () => this.#hold(null), { passive: true });
+    const observer = new ResizeObserver(() => (this.#found?.isConnected ? this.#hold(this.#found) : this.#following && this.follow()));
     observer.observe(this.#list);
     observer.observe(this.#scroller);
   }
@@ -65,6 +67,21 @@ export class Thread {
       this.#painting = 0;
       this.#views.get(this.#session.live)?.grow();
     }), PAINT_MS);
+  }
+
+  /** Scrolls to a message of the current branch, and marks it. */
+  reveal(message) {
+    this.#first = Math.min(this.#first, this.#session.path.indexOf(message));
+    this.draw(this.#session);
+    this.#following = false;
+    this.#hold(this.#views.get(message).element);
+  }
+
+  #hold(element) {
+    this.#found?.classList.remove("found");
+    this.#found = element;
+    element?.classList.add("found");
+    element?.scrollIntoView();
   }
 
   focusBranches(message) {

@@ -2,10 +2,21 @@
 //
 // chat:    {id, title, updated, leaf}
 // message: {id, chat, parent, created, role, content, and if they apply:
-//           attachments, reasoning, calls, answers (the id of a call), tokens, stats, finish, error}
+//           attachments, reasoning, calls, answers (the id of a call), tokens, model, stats, finish, error,
+//           and until it has ended, stream: {id (the completion's), offset (the bytes taken in), limit (of tokens)}}
 
 /** crypto.randomUUID is missing on plain HTTP. */
 export const newId = () => [...crypto.getRandomValues(new Uint32Array(3))].map((n) => n.toString(36)).join("");
+
+const size = ({ content, reasoning = "", calls = [] }) =>
+  calls.reduce((sum, call) => sum + call.name.length + call.arguments.length, content.length + reasoning.length);
+
+/** Whether `message` is a later copy of `other`: a reply that was cut off, or copied while it was being written. */
+export function isLater(message, other) {
+  if (other.role !== "assistant" || ![undefined, "stopped", "error"].includes(other.finish)) return false;
+  if (!message.content.startsWith(other.content)) return false;
+  return size(message) === size(other) ? Boolean(message.finish) && !other.finish : size(message) > size(other);
+}
 
 export class Tree {
   #children = new Map();

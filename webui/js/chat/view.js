@@ -6,9 +6,11 @@ import { onServerChange, server } from "../server.js";
 import { toast } from "../toast.js";
 import { acceptDrops } from "../transfer.js";
 import { Composer } from "./composer.js";
+import { endReasoning } from "./completion.js";
 import { exportChats, History } from "./history.js";
 import { Session } from "./session.js";
-import { requestSettings, SettingsPanel } from "./settings.js";
+import { requestSettings } from "./settings.js";
+import { SettingsPanel } from "./settings-panel.js";
 import * as store from "./store.js";
 import { Thread } from "./thread.js";
 
@@ -19,7 +21,7 @@ const STARTERS = [
 ];
 
 const narrow = matchMedia("(max-width: 860px)"); // panels then cover the thread
-const streaming = new Map(); // conversations that go on while another is shown
+const sessions = new Map(); // by id: the conversation that is shown, and those that stream meanwhile
 let session = new Session();
 let opening = null; // the load of the conversation that is about to take its place
 
@@ -32,6 +34,7 @@ function start(action) {
   } catch (error) {
     toast(error.message);
     toggle(settingsPanel, true);
+    settingsPanel.focusFault();
     return false;
   }
   action(settings);
@@ -44,11 +47,13 @@ function start(action) {
 const send = (text, attachments) => start((settings) => session.say(text, attachments, settings));
 const composer = new Composer({ send, stop: () => session.stop() });
 const thread = new Thread({
-  edit: (message, text) => start((settings) => session.edit(message, text, settings)),
+  edit: (message, changes) => start((settings) => session.edit(message, changes, settings)),
   regenerate: (message) => start((settings) => session.reply(settings, message.parent)),
   continue: (message) => start((settings) => session.continue(message, settings)),
+  endReasoning: (message) => endReasoning(message).catch(() => toast("The server could not be told to end the reasoning.")),
   walkTo(message) {
     session.walkTo(message);
+    session.resume();
     thread.focusBranches(message);
   },
 });
@@ -56,7 +61,7 @@ const settingsPanel = new SettingsPanel(() => close(settingsPanel));
 const history = new History({
   close: () => close(history),
   async release(id) {
-    await (id === session.chat.id ? session : streaming.get(id))?.stop();
+    await sessions.get(id)?.stop();
     if (id === session.chat.id) location.hash = "#/chat";
   },
 });
@@ -78,10 +83,10 @@ function close(panel) {
   toggles.get(panel).focus();
 }
 
-const heading = h("h2");
+const heading = h("h2", { dir: "auto" });
 const welcome = h(".welcome");
 const announcer = h(".unseen", { role: "status" });
-const exporter = iconButton("download", "Export this conversation", () => exportChats(session.chat.id));
+const exporter = iconButton("download", "Export this conversation", () => exportChats(session.chat.id, [session.whole]));
 const bar = h("header.chat-bar", {}, toggles.get(history), heading, exporter, toggles.get(settingsPanel));
 const column = h(".conversation", {}, bar, welcome, thread.element, composer.element, announcer);
 const scrim = h(".scrim", { onclick: () => [...toggles.keys()].forEach((panel) => toggle(panel, false)) });
@@ -118,41 +123,87 @@ const grow = () => thread.grow();
 function open(next) {
   session.removeEventListener("change", draw);
   session.removeEventListener("grow", grow);
-  streaming.set(session.chat.id, session);
-  for (const [id, each] of streaming) if (!each.live) streaming.delete(id);
-  session = next;
+  for (const [id, each] of sessions) if (!each.live) sessions.delete(id);
+  sessions.set(next.chat.id, (session = next));
   session.addEventListener("change", draw);
   session.addEventListener("grow", grow);
   draw();
 }
 
-export async function show(id) {
-  if (narrow.matches) toggle(history, false);
-  history.draw(id);
-  if (server.state !== "locked") composer.focus(); // after the load, the user may be typing elsewhere
-  opening = null;
-  if (id === session.chat.id) return;
-  if (!id) return open(new Session());
+async function load(id) {
   const loading = (opening = store.load(id).catch(() => null));
   const stored = await loading;
   if (opening !== loading) return;
   opening = null;
   if (!stored) toast("That conversation is not in this browser.");
-  open(stored ? (streaming.get(id) ?? new Session()).absorb(stored) : new Session());
+  open(stored ? (sessions.get(id) ?? new Session()).absorb(stored) : new Session());
+  session.resume();
+}
+
+function reveal(message) {
+  if (!session.path.includes(message)) session.walkTo(message);
+  thread.reveal(message);
+  location.replace(`#/chat/${session.chat.id}`);
+}
+
+/** `place` is the id of a conversation, or CONVERSATION:MESSAGE, or "" for a new one. */
+export async function show(place) {
+  const [id, found] = place.split(":");
+  if (narrow.matches) toggle(history, false);
+  history.draw(id);
+  composer.open(id);
+  if (server.state !== "locked") composer.focus(); // after the load, the user may be typing elsewhere
+  opening = null;
+  if (!id) return open(new Session());
+  if (id !== session.chat.id) await load(id);
+  if (session.tree.messages.has(found)) reveal(session.tree.messages.get(found));
+}
+
+/** The server keeps the rest of a reply for only a few minutes, so those that are not on screen are fetched too. */
+async function resumeAll() {
+  for (const id of await store.interrupted()) {
+    const stored = await store.load(id);
+    if (stored && !sessions.has(id)) sessions.set(id, new Session().absorb(stored));
+    sessions.get(id)?.resume();
+  }
+}
+
+function onKey(event) {
+  if (element.hidden || event.defaultPrevented || event.isComposing || document.querySelector("dialog[open]")) return;
+  const editor = event.target.closest(".editor") ?? column.querySelector(".editor");
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    return editor ? editor.requestSubmit() : composer.submit();
+  }
+  if (event.key !== "Escape") return;
+  const shown = [...toggles.keys()].filter((panel) => !panel.element.hidden);
+  const panel = shown.find((each) => each.element.contains(event.target) || narrow.matches);
+  if (session.live) session.stop();
+  else if (panel) close(panel);
+  else if (editor) editor.reset();
+  else if (shown.includes(settingsPanel)) close(settingsPanel);
 }
 
 store.onChange(async (ids, elsewhere) => {
-  const changed = session;
-  if (!ids.includes(changed.chat.id) || (changed.live && !elsewhere)) return;
-  const stored = await store.load(changed.chat.id);
-  if (stored) changed.absorb(stored);
+  for (const id of ids) {
+    const changed = sessions.get(id);
+    if (!changed || (changed.live && !elsewhere)) continue;
+    const stored = await store.load(id);
+    if (stored) changed.absorb(stored);
+    if (!elsewhere) continue;
+    if (stored) changed.resume();
+    else changed.stop();
+  }
 });
 onServerChange(() => {
   drawWelcome();
   draw();
   if (!settingsPanel.element.matches(":focus-within")) settingsPanel.draw();
+  if (server.state === "ready") resumeAll().catch(store.failed);
 });
-for (const panel of toggles.keys()) panel.element.addEventListener("keydown", (event) => event.key === "Escape" && close(panel));
+document.addEventListener("keydown", onKey);
+// A link to the conversation that is already open changes no address.
+history.element.addEventListener("click", (event) => narrow.matches && event.target.closest("a") && toggle(history, false));
 narrow.addEventListener("change", () => toggle(history, !narrow.matches));
 acceptDrops(column, (files) => composer.attach(files));
 toggle(history, !narrow.matches);
