@@ -13,7 +13,8 @@ run: $(VENV)/.installed
 
 # The tests start hundreds of servers, which would each compile the source where Python may not write bytecode.
 test: lint
-	$(BIN)/python scripts/browser.py
+	$(BIN)/python scripts/browser.py chromium
+	$(BIN)/python scripts/browser.py firefox
 	$(BIN)/python scripts/prometheus.py
 	$(BIN)/python scripts/packages.py
 	$(BIN)/python -m compileall -q server slots

@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.e2e.process import Server
 from tests.e2e.process import user as asking
 from tests.ui.visitor import PHONE
 
@@ -45,6 +46,33 @@ def test_slots_show_live_work_and_no_prompt(visit, smol):
     expect(busy).to_have_count(0)
 
 
+def test_slots_count_the_prompt_through_shifts_and_explain_a_miss(visit, tiny_model_path):
+    with Server("-m", tiny_model_path, "-t", 1, "-np", 1, "-c", 256, "--context-shift") as server:
+        user = visit(f"{server.url}/#/slots")
+        row, prompt = user.page.locator(".slot-table tbody tr"), list(range(10, 210))
+        expect(user.page.get_by_text("pos_next is the position")).to_be_visible()
+        server.complete(prompt[:50], max_tokens=1)
+        expect(row).to_contain_text("Cache miss: no recent request began like this one")
+        prompt[40] = 9
+        with server.send_without_reading("/completion", prompt=prompt, n_keep=20, n_predict=-1, ignore_eos=True):
+            expect(row.locator("[data-label=Shifts]")).to_have_text(re.compile("[2-9]|1.+"))
+            expect(row).to_contain_text("writing")
+            assert [row.locator(f"[data-label={name}]").inner_text() for name in ("Cached", "New")] == ["40", "160"]
+            expect(row.get_by_role("img")).to_have_accessible_name(re.compile(r"^2[01] cached, \d+ generated$"))
+            expect(row).to_contain_text("differs from the closest earlier request after 40 tokens")
+        user.page.close()
+
+
+def test_the_drawer_closes_after_any_tap_on_a_link(visit, smol):
+    user = visit(smol.url, **PHONE)
+    user.button("Conversations").tap()
+    user.open_chat("Hi", "Hello")
+    for name in ("Imported", "New chat", "New chat"):  # the first and the last lead to where the page already is
+        user.button("Conversations").tap()
+        user.page.get_by_role("link", name=name).tap()
+        expect(user.box("Search conversations")).to_be_hidden()
+
+
 @pytest.mark.parametrize("theme", ["light", "dark"])
 def test_every_view_fits_a_phone_with_labels_and_contrast(visit, smol, theme):
     user = visit(smol.url, color_scheme=theme, **PHONE)
@@ -65,6 +93,10 @@ def test_every_view_fits_a_phone_with_labels_and_contrast(visit, smol, theme):
     check(".answer")
     user.page.get_by_role("link", name="Slots").tap()
     check(".stack")
+    user.page.get_by_role("link", name="Models").tap()
+    check(".model .stack")
+    expect(user.page.get_by_role("article", name="smol")).to_contain_text("135M parameters")
+    expect(user.page.locator(".picker:visible, .model button")).to_have_count(0)
 
 
 def test_the_chosen_theme_is_remembered(visit, smol):

@@ -46,6 +46,70 @@ def test_a_bare_address_is_linked_without_its_full_stop():
     ]
 
 
+@pytest.mark.parametrize(
+    ("before", "address", "after"),
+    [
+        ("", "https://a.test/A_(b)", ""),
+        ("(see ", "https://a.test/A_(b_(c))", "), too"),
+        ("(", "https://a.test/x", ")and"),
+        ("[", "https://a.test/?a[]=1&b[c]", "]."),
+        ("", "http://[::1]:80/{id}", "!"),
+        ("见", "https://a.test/页", "。好"),
+    ],
+)
+def test_a_bare_address_keeps_the_brackets_that_it_opens(before, address, after):
+    assert nodes(before + address + after) == [
+        ["p", {}, *filter(None, [before, ["a", {"href": address}, address], after])]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "display", "text"),
+    [
+        ("so $a_1 * b_2 * c$.", "inline", "a1*b2*c"),
+        ("$5 and $x$", "inline", "x"),
+        ("the $n$th", "inline", "n"),
+        ("$ x^2 $", "inline", "x2"),
+        (r"\(a < \mathbf{AB}\)", "inline", "a<𝐀𝐁"),  # noqa: RUF001
+        (r"$\$5$", "inline", "$5"),
+        (r"\[x=1\]", "block", "x=1"),
+        ("$$a\n=b\n$$", "block", "a=b"),
+        ("1. Thus:\n   $$\n   a\n   =\n   + b\n   $$\n   and so on", "block", "a=+b"),
+    ],
+)
+def test_formulas_become_mathml(source, display, text):
+    (formula,) = (node for node in elements(nodes(source)) if node[0] == "math")
+    assert (formula[1], text_of([formula])) == ({"display": display}, text)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("$5 and $10", "$5-$10, or $5/$6", "US$5 or CA$7", "5$ and 10$", "5 $ and 10 $ each", "$5 (or 6$)"),
+        *("$HOME/$USER", "${a}/${b}", "$(a)$(b)", "rated $$ or $$$", "$ ls and $ cd"),
+    ],
+)
+def test_prices_and_variables_stay_text(source):
+    assert nodes(source) == [["p", {}, source]]
+
+
+def test_escapes_and_code_are_no_formulas():
+    assert nodes(r"\[1\] \$x\$ `$y$`") == [["p", {}, "[1] $x$ ", ["code", {}, "$y$"]]]
+
+
+@pytest.mark.parametrize("source", ["$x^$", r"$\left( x$", "$" + "{" * 300 + "x" + "}" * 300 + "$"])
+def test_a_faulty_formula_shows_its_source(source):
+    assert nodes(source) == [["p", {}, ["code", {}, source]]]
+
+
+def test_a_formula_cannot_grow_or_cover_the_page():
+    tree = nodes(r"$\hspace{-9em}\hspace{9999em}\color{red}\href{https://a.test}{x}$")
+    assert [node[1] for node in elements(tree) if node[1]] == [{"display": "inline"}]
+    doubling = r"\newcommand{\twice}[1]{#1#1}" + r"\twice{" * 40 + "x" + "}" * 40
+    (sent,) = bounded.render_all([f"${doubling}$"], growing=False)
+    assert doubling in text_of(json.loads(sent)["done"])
+
+
 def test_tables_and_task_lists():
     assert ["td", {"class": "right"}, "1"] in elements(nodes("| n |\n|--:|\n| 1 |"))
     assert nodes("- [x] a\n- [ ] b") == [["ul", {}, ["li", {}, "☑ a"], ["li", {}, "☐ b"]]]
@@ -95,6 +159,9 @@ LINES = [
     "|a|b|",
     "|-|-|",
     "---",
+    "$$",
+    "\\[",
+    "so:",
 ]
 
 

@@ -7,17 +7,18 @@ import { server } from "../server.js";
 import * as store from "./store.js";
 
 const MIN_PAUSE_MS = 400;
+const TREE_VERSION = 2; // raise it when the server parses a text differently, so that kept trees are made again
 const MARKUP = /[\n*_`~|#>$\\\]-]/;
 
 /** A finished message. Resolves to false if it has to stay as it is for now. */
 export async function showMarkdown(element, message) {
   const kept = await store.rendering(message).catch(() => null);
-  let nodes = kept?.length === message.content.length && kept.nodes;
+  let nodes = kept?.length === message.content.length && kept.nodes.version === TREE_VERSION && kept.nodes.blocks;
   if (!nodes) {
     if (server.state !== "ready" || message.content.length > MAX_CHARACTERS) return false;
     nodes = await parse(message.content).catch(() => null);
     if (!nodes) return false;
-    store.keepRendering(message, nodes).catch(() => {}); // only a cache
+    store.keepRendering(message, { version: TREE_VERSION, blocks: nodes }).catch(() => {}); // only a cache
   }
   fill(element, nodes.map(buildBlock));
   return true;

@@ -5,6 +5,7 @@ import { button, fill, h, problem, setText } from "../dom.js";
 import { bytes, compact, count, percent } from "../format.js";
 import { chooseModel, server } from "../server.js";
 import { key, stack } from "../stack.js";
+import { singleClick } from "../toast.js";
 
 const STAGES = { text_model: "Reading the weights", mmproj_model: "Reading the projector", spec_model: "Reading the draft model" };
 const LEAVING = { loading: "Cancel", downloading: "Cancel", loaded: "Unload", sleeping: "Unload" };
@@ -54,7 +55,7 @@ export class ModelCard {
   #details = h(".details");
   #refusal = h("div");
   #use = button("Use", () => chooseModel(this.#item.id).then(this.changed));
-  #toggle = button("", (event) => event.detail < 2 && this.#loadOrUnload()); // a double click would undo itself
+  #toggle = button("", singleClick(() => this.#loadOrUnload()));
 
   constructor(name, changed) {
     this.changed = changed;
