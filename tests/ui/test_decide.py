@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 def one_question(user):
     for _ in range(2):
         user.button("Remove question").last.click()
+        user.button("Dismiss").click()
 
 
 def test_the_example_is_answered_as_the_api_answers_it(visit, smol):

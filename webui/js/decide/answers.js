@@ -1,28 +1,45 @@
-// Answers as probability bars.
+// An answer as probability bars. A click on one teaches it.
 
 import { h } from "../dom.js";
 import { percent } from "../format.js";
+import { likeliestFirst, oddsOf } from "./questions.js";
+import { caution, isUnfamiliar, lessonNote, teachButton, warningNote } from "./teach.js";
 
-/** Each gives the verdict and its rows of [label, probability]. */
-const READINGS = {
-  choice: ({ choice, probabilities }) => [choice, Object.entries(probabilities).sort((a, b) => b[1] - a[1])],
-  score: ({ score, probabilities }, { criteria }) => [
-    [score.toFixed(2), h("small", {}, `nearest to “${criteria[Math.round(score)]}”`)],
-    criteria.map((level, index) => [`${index} · ${level}`, probabilities[index]]),
-  ],
-  noul: ({ noul }) => [noul >= 0.5 ? "Yes" : "No", [["yes", noul], ["no", 1 - noul]]],
+export const UNTAUGHT = "This model answers only what it has been taught. Click the right answer to begin.";
+
+const VERDICTS = {
+  choice: ({ choice }) => choice,
+  score: ({ score }, { criteria }) => [score.toFixed(2), h("small", {}, `nearest to “${criteria[Math.round(score)]}”`)],
+  noul: ({ noul }) => (noul >= 0.5 ? "Yes" : "No"),
 };
 
-export function answerCard(name, question, answer) {
-  const [verdict, rows] = READINGS[question.type](answer, question);
-  const most = rows.reduce((best, [, p]) => Math.max(best, p), 0);
-  const bar = ([label, p]) =>
-    h(p === most ? ".odds.best" : ".odds", {}, h("span", { title: label }, label), h(".meter", {}, h("i", { "--part": p })), h("span", {}, percent(p, 1)));
+/** `subject` is as `teachButton` takes it. There is no `answer` from a model that has yet to be taught. */
+export function answerCard(subject, answer) {
+  const { name, question } = subject;
+  const odds = oddsOf(question, answer);
+  const ranked = likeliestFirst(odds);
+  const bar = ({ key, label, p }) =>
+    teachButton(
+      answer && p === ranked[0].p ? ".odds.best" : ".odds",
+      subject,
+      { key, label: question.type === "score" ? `${key} · ${label}` : label },
+      h("span.meter", {}, h("i", { "--part": p ?? 0 })),
+      h("span", {}, answer && percent(p, 1)),
+    );
   return h(
     "article.card.answer",
     { "aria-label": name },
-    h("header", {}, h("h3", {}, name), answer.confidence != null && h("span.badge", {}, `${percent(answer.confidence)} confidence`)),
-    h("p.verdict", {}, verdict),
-    rows.map(bar),
+    h(
+      "header",
+      {},
+      h("h3", {}, name),
+      answer?.unfamiliarity != null && h("span.hint", { title: "The share of the examples that are more typical than this state" }, `${percent(answer.unfamiliarity)} unfamiliar`),
+      answer?.confidence != null && h("span.badge", {}, `${percent(answer.confidence)} confidence`),
+    ),
+    answer ? h("p.verdict", { dir: "auto" }, VERDICTS[question.type](answer, question)) : h("p.hint", {}, UNTAUGHT),
+    (question.type === "choice" ? ranked : odds).map(bar),
+    isUnfamiliar(answer) && caution("This state is unlike the examples, so do not trust these figures."),
+    warningNote(name, answer),
+    lessonNote(name, question),
   );
 }

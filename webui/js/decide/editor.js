@@ -1,76 +1,92 @@
-// The form that builds questions. It changes them in place, and says when it has.
+// The form that builds questions.
 
 import { button, fill, h, iconButton, options } from "../dom.js";
+import { singleClick, undoable } from "../toast.js";
+import { faultable } from "./faults.js";
+import { addQuestion, changeQuestion, form, removeQuestion } from "./form.js";
 import { MAX_LEVELS, option, question, TYPES } from "./questions.js";
 
-export function questionsEditor(questions, changed) {
-  const element = h(".questions");
+export const editor = h(".questions");
 
-  function input(owner, key, label, placeholder = label) {
-    const oninput = (event) => ((owner[key] = event.target.value), changed());
-    return h("input", { value: owner[key], "aria-label": label, placeholder, oninput });
-  }
+let drawn = null; // the questions as the fields show them
 
-  /** Rows of a list, each with a button that removes it, and a button that adds one. */
-  function rows(list, noun, most, blank, cells) {
-    const holder = h(".criteria");
-    const redraw = (focused) => {
-      const row = (_, index) => {
-        const remove = () => (list.splice(index, 1), changed(), redraw(Math.max(0, index - 1)));
-        return h(".row", {}, cells(index), iconButton("close", `Remove ${noun}`, remove, { disabled: list.length === 1 }));
-      };
-      const add = () => (list.push(blank()), changed(), redraw(list.length - 1));
-      fill(holder, list.map(row), list.length < most && button(`Add ${noun}`, add, { kind: "quiet", symbol: "plus" }));
-      holder.children[focused]?.querySelector("input").focus();
-    };
-    redraw();
-    return holder;
-  }
-
-  const CRITERIA = {
-    choice: ({ options }) =>
-      rows(options, "option", Infinity, option, (index) => [
-        input(options[index], "name", `Option ${index + 1}`),
-        input(options[index], "description", `Description of option ${index + 1}`, "Description"),
-      ]),
-    score: ({ levels }) =>
-      rows(levels, "level", MAX_LEVELS, () => "", (index) => [h("span.level", {}, String(index)), input(levels, index, `Level ${index}`)]),
-    noul: (each) =>
-      h(".row", {}, input(each, "yes", "What yes means", "Yes means…"), input(each, "no", "What no means", "No means…")),
+/** An input for `holder[key]`, which lies in the question's own `part`. */
+function input(each, part, holder, key, label, placeholder = label) {
+  const oninput = (event) => {
+    holder[key] = event.target.value;
+    changeQuestion(each.id, () => ({ [part]: each[part] }));
   };
+  return h("input", { value: holder[key], dir: "auto", "aria-label": label, placeholder, oninput, ...faultable(each.id, label) });
+}
 
-  function card(each, index) {
-    const criteria = h("div", {}, CRITERIA[each.type](each));
-    const onchange = (event) => {
-      each.type = event.target.value;
-      fill(criteria, CRITERIA[each.type](each));
-      changed();
-    };
-    const remove = () => (questions.splice(index, 1), changed(), draw(), element.lastChild.focus());
-    return h(
-      ".card.question",
-      { role: "group", "aria-label": `Question ${index + 1}` },
-      h(
-        "header.row",
-        {},
-        input(each, "name", "Name"),
-        h("select", { "aria-label": "Type", value: each.type, onchange }, options(Object.entries(TYPES))),
-        iconButton("trash", "Remove question", remove),
-      ),
-      input(each, "instructions", "Question", "What should the model decide?"),
-      criteria,
-    );
-  }
+const ownInput = (each, key, ...words) => input(each, key, each, key, ...words);
 
-  function add() {
-    let number = questions.length + 1;
-    while (questions.some(({ name }) => name === `question_${number}`)) number += 1;
-    questions.push(question({ name: `question_${number}` }));
-    changed();
-    draw();
-    element.lastChild.previousSibling.querySelector("input").select();
-  }
+const cardOf = (id) => editor.querySelector(`.question[data-id="${id}"]`);
 
-  const draw = () => fill(element, questions.map(card), button("Add question", add, { symbol: "plus" }));
-  return draw();
+/** The rows of a question's list, each with a button that removes it, and a button that adds one. */
+function rows(each, part, noun, most, blank, cells) {
+  const list = each[part];
+  const splice = (...change) => changeQuestion(each.id, (stored) => ({ [part]: stored[part].toSpliced(...change) }));
+  const focusLast = () => [...cardOf(each.id).querySelectorAll(".criteria .row")].at(-1).querySelector("input").focus();
+  const remove = (index) => {
+    splice(index, 1);
+    if (JSON.stringify(list[index]) === JSON.stringify(blank)) focusLast();
+    else undoable(`Removed the ${noun} “${list[index].name ?? list[index]}”.`, () => splice(index, 0, list[index]));
+  };
+  const row = (_, index) =>
+    h(".row", {}, cells(index), iconButton("close", `Remove ${noun}`, singleClick(() => remove(index)), { disabled: list.length === 1 }));
+  const add = () => (splice(Infinity, 0, blank), focusLast());
+  return h(".criteria", {}, list.map(row), list.length < most && button(`Add ${noun}`, add, { kind: "quiet", symbol: "plus" }));
+}
+
+const CRITERIA = {
+  choice: (each) =>
+    rows(each, "options", "option", Infinity, option(), (index) => [
+      input(each, "options", each.options[index], "name", `Option ${index + 1}`),
+      input(each, "options", each.options[index], "description", `Description of option ${index + 1}`, "Description"),
+    ]),
+  score: (each) =>
+    rows(each, "levels", "level", MAX_LEVELS, "", (index) => [
+      h("span.level", {}, String(index)),
+      input(each, "levels", each.levels, index, `Level ${index}`),
+    ]),
+  noul: (each) => h(".row", {}, ownInput(each, "yes", "What yes means", "Yes means…"), ownInput(each, "no", "What no means", "No means…")),
+};
+
+function card(each, index) {
+  const onchange = (event) => {
+    changeQuestion(each.id, () => ({ type: event.target.value }));
+    cardOf(each.id).querySelector("select").focus();
+  };
+  const remove = () => {
+    removeQuestion(each.id);
+    undoable(`Removed the question “${each.name}”.`, () => addQuestion(each, index));
+  };
+  return h(
+    ".card.question",
+    { role: "group", "data-id": each.id, "aria-label": `Question ${index + 1}` },
+    h(
+      "header.row",
+      {},
+      ownInput(each, "name", "Name"),
+      h("select", { "aria-label": "Type", value: each.type, onchange }, options(Object.entries(TYPES))),
+      iconButton("trash", "Remove question", singleClick(remove)),
+    ),
+    ownInput(each, "instructions", "Question", "What should the model decide?"),
+    CRITERIA[each.type](each),
+  );
+}
+
+function add() {
+  let number = drawn.length + 1;
+  while (drawn.some(({ name }) => name === `question_${number}`)) number += 1;
+  addQuestion(question({ name: `question_${number}` }));
+  cardOf(drawn.at(-1).id).querySelector("input").select();
+}
+
+/** Typing changes `drawn` too, so it builds nothing anew, and the caret stays. */
+export function drawEditor() {
+  if (JSON.stringify(drawn) === JSON.stringify(form.questions)) return;
+  drawn = structuredClone(form.questions);
+  fill(editor, drawn.map(card), button("Add question", add, { symbol: "plus", ...faultable("questions", "Add question") }));
 }

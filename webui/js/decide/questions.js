@@ -1,6 +1,6 @@
 // Questions as the form holds them, and as /v1/systemone takes them.
 //
-// question: {name, type, instructions, options: [{name, description}], levels: [text], yes, no}
+// question: {id, name, type, instructions, options: [{name, description}], levels: [text], yes, no}
 // A question keeps the fields of every type, so that changing its type loses nothing.
 
 export const TYPES = { choice: "Choice", score: "Score", noul: "Yes / no" };
@@ -28,45 +28,31 @@ export const example = () => ({
   ],
 });
 
-function named(items, kind, value) {
-  const names = items.map(({ name }) => name.trim());
-  if (names.includes("")) throw new Error(`Every ${kind} needs a name.`);
-  const repeated = names.find((name, index) => names.indexOf(name) < index);
-  if (repeated) throw new Error(`More than one ${kind} is named “${repeated}”.`);
-  return Object.fromEntries(items.map((item, index) => [names[index], value(item)]));
+function criteria({ type, options, levels, yes, no }) {
+  if (type === "score") return levels.map((level) => level.trim());
+  if (type === "noul") return yes.trim() || no.trim() ? { true: yes.trim() || undefined, false: no.trim() || undefined } : undefined;
+  return Object.fromEntries(options.filter(({ name }) => name.trim()).map(({ name, description }) => [name.trim(), description.trim() || null]));
 }
 
-function criteria({ name, type, instructions, options, levels, yes, no }) {
-  if (type === "choice") {
-    const used = options.filter((each) => each.name.trim() || each.description.trim());
-    if (!used.length) throw new Error(`“${name}” needs an option.`);
-    return named(used, `option of “${name}”`, ({ description }) => description.trim() || null);
-  }
-  if (type === "score") {
-    if (levels.some((level) => !level.trim())) throw new Error(`Every level of “${name}” needs a description.`);
-    return levels.map((level) => level.trim());
-  }
-  if (yes.trim() || no.trim()) return { true: yes.trim() || undefined, false: no.trim() || undefined };
-  if (!instructions.trim()) throw new Error(`“${name}” needs a question.`);
-  return undefined;
-}
-
-/** Throws what the form lacks. */
-export function wireQuestions(questions) {
-  if (!questions.length) throw new Error("Add a question.");
-  return named(questions, "question", (each) => ({
-    type: each.type,
-    instructions: each.instructions.trim() || undefined,
-    criteria: criteria(each),
-  }));
-}
+export const wireQuestions = (questions) =>
+  Object.fromEntries(questions.map((each) => [
+    each.name.trim(),
+    { type: each.type, instructions: each.instructions.trim() || undefined, criteria: criteria(each) },
+  ]));
 
 /** A JSON object or list goes as one, unless that would round a long number in it. All else is text. */
 export function wireState(text) {
-  if (!text.trim()) throw new Error("Write or paste a state to decide about.");
   try {
     return /^\s*[{[]/.test(text) && !/\d{16}/.test(text) ? JSON.parse(text) : text;
   } catch {
     return text;
   }
 }
+
+/** The options of a question as it is sent, as {key, label, p}. A lesson takes the `key`; `p` is absent with no answer. */
+export function oddsOf({ type, criteria }, { probabilities, noul } = {}) {
+  if (type === "noul") return [{ key: "true", label: "yes", p: noul }, { key: "false", label: "no", p: noul === undefined ? noul : 1 - noul }];
+  return Object.keys(criteria).map((key) => ({ key, label: type === "score" ? criteria[key] : key, p: probabilities?.[key] }));
+}
+
+export const likeliestFirst = (odds) => odds.toSorted((a, b) => b.p - a.p);

@@ -1,6 +1,8 @@
 // The questions, asked of every row of a table.
 
-import { request, sleep } from "../api.js";
+import { sleep } from "../api.js";
+import { ask } from "./ask.js";
+import { refreshLessons, revisionsOf } from "./lessons.js";
 
 const AT_ONCE = 2; // keeps the server busy, and leaves the browser connections for the rest of the page
 const RETRIES = 5;
@@ -21,19 +23,28 @@ function columnsFor(name, { type, criteria }) {
 }
 
 export class Run {
-  /** By row: {answers} or {error}. */
-  results = [];
-  done = 0;
-  failed = 0;
   #stopper = null;
 
-  /** `column` is the index of the state's column, or -1 for the whole row as an object. */
-  constructor(table, column, body) {
-    Object.assign(this, { table, column, body });
+  /**
+   * `fields` is {id, name, table, column, body, revisions, source}, and is stored. `column` is the index of the state's column,
+   * or -1 for the whole row. `results` has {answers} or {error} by row, and `changed` is called with the index of each new one.
+   */
+  constructor(fields, results, changed) {
+    Object.assign(this, { fields, results, changed });
   }
 
   get running() {
     return this.#stopper !== null;
+  }
+
+  /** The indexes of the rows that have a result. */
+  get finished() {
+    return Object.keys(this.results).map(Number);
+  }
+
+  stateOf(index) {
+    const { table, column } = this.fields;
+    return table.rows[index][column] ?? Object.fromEntries(table.columns.map((name, at) => [name, table.rows[index][at]]));
   }
 
   stop() {
@@ -41,17 +52,18 @@ export class Run {
   }
 
   /** Asks about the rows that have no result yet. A row that the server refuses is noted; any other failure is thrown. */
-  async resume(progressed) {
+  async resume() {
     const stopper = (this.#stopper = new AbortController());
-    const waiting = [...this.table.rows.keys()].filter((index) => !this.results[index]).reverse();
+    const { table, body } = this.fields;
+    await refreshLessons(body.questions, { signal: stopper.signal });
+    this.fields.revisions ??= revisionsOf(body.questions);
+    const waiting = [...table.rows.keys()].filter((index) => !this.results[index]).reverse();
     let failure;
     const work = async () => {
       while (waiting.length && !stopper.signal.aborted) {
         const index = waiting.pop();
-        this.results[index] = await this.#ask(this.table.rows[index], stopper.signal);
-        this.done += 1;
-        if (this.results[index].error) this.failed += 1;
-        progressed();
+        this.results[index] = await this.#ask(index, stopper.signal);
+        this.changed(index);
       }
     };
     const halt = (error) => {
@@ -63,29 +75,41 @@ export class Run {
     if (failure) throw failure;
   }
 
-  async #ask(row, signal) {
-    const state = row[this.column] ?? Object.fromEntries(this.table.columns.map((name, index) => [name, row[index]]));
-    if (row[this.column]?.trim() === "") return { error: "the cell is empty" };
+  /** Asks again about a row that has been taught. Its `first` answers are kept, so that it does not move in the list. */
+  async redo(index) {
+    const { answers, first = answers } = this.results[index];
+    const result = await this.#ask(index);
+    if (result.error) throw new Error(result.error);
+    this.results[index] = { ...result, first };
+    this.changed(index);
+  }
+
+  async #ask(index, signal) {
+    const state = this.stateOf(index);
+    if (typeof state === "string" && !state.trim()) return { error: "the cell is empty" };
     for (let attempt = 1; ; attempt++) {
       try {
-        return { answers: (await request("v1/systemone", { ...this.body, state }, signal)).answers };
+        return { answers: (await ask({ ...this.fields.body, state }, signal)).answers };
       } catch (error) {
-        if ([400, 413].includes(error.status)) return { error: error.message };
+        signal?.throwIfAborted(); // a refusal that was cut off has lost its cause
+        const failsEveryRow = error.question !== undefined || error.param === "model";
+        if ([400, 413].includes(error.status) && !failsEveryRow) return { error: error.message };
         if (error.status !== 429 || attempt > RETRIES) throw error;
         await sleep(500 * attempt);
       }
     }
   }
 
-  /** The file's own columns and then the answers, under a header. `brief` keeps only each question's verdict. */
-  cells(limit = Infinity, brief = false) {
-    const added = Object.entries(this.body.questions).flatMap(([id, question]) =>
-      columnsFor(id, question).slice(0, brief ? 1 : undefined).map(([name, read]) => ({ id, name, read })));
+  /** The file's own columns and then the answers, under a header. */
+  cells() {
+    const { table, body } = this.fields;
+    const added = Object.entries(body.questions).flatMap(([id, question]) => columnsFor(id, question).map(([name, read]) => ({ id, name, read })));
     const row = (cells, index) => {
-      const { answers, error = "" } = this.results[index] ?? { error: brief ? "" : "not run" };
-      return [...cells, ...added.map(({ id, read }) => (answers ? read(answers[id]) : "")), error];
+      const { answers, error } = this.results[index] ?? { error: "not run" };
+      const untaught = Object.keys(body.questions).filter((id) => !answers?.[id]).join(", ");
+      return [...cells, ...added.map(({ id, read }) => (answers?.[id] ? read(answers[id]) : "")), error ?? (untaught && `not taught: ${untaught}`)];
     };
-    const names = [...added.map(({ name }) => name), "error"].map((name) => (this.table.columns.includes(name) ? `${name} (model)` : name));
-    return [[...this.table.columns, ...names], ...this.table.rows.slice(0, limit).map(row)];
+    const names = [...added.map(({ name }) => name), "error"].map((name) => (table.columns.includes(name) ? `${name} (model)` : name));
+    return [[...table.columns, ...names], ...table.rows.map(row)];
   }
 }
