@@ -1,19 +1,19 @@
 // Conversations in IndexedDB. A record is read and changed in one transaction, and a message gives way only to a
 // later copy of itself, so tabs cannot overwrite each other.
 
+import { database, result } from "../database.js";
 import { toast } from "../toast.js";
 import { isLater } from "./tree.js";
 
 const NAME = "slotwise";
 
-/** Entry N takes the database from version N to N + 1. Add to the list; never change an entry. */
 const MIGRATIONS = [
-  (database) => {
-    database.createObjectStore("chats", { keyPath: "id" });
-    database.createObjectStore("messages", { keyPath: ["chat", "id"] });
-    database.createObjectStore("renderings", { keyPath: ["chat", "id"] }); // Markdown, for when the server is gone
+  (opened) => {
+    opened.createObjectStore("chats", { keyPath: "id" });
+    opened.createObjectStore("messages", { keyPath: ["chat", "id"] });
+    opened.createObjectStore("renderings", { keyPath: ["chat", "id"] }); // Markdown, for when the server is gone
   },
-  (database) => database.createObjectStore("drafts"), // the files of an unsent message, by the id of its chat
+  (opened) => opened.createObjectStore("drafts"), // the files of an unsent message, by the id of its chat
 ];
 
 let warned = false;
@@ -22,41 +22,7 @@ export function failed(error) {
   warned = true;
 }
 
-const result = (request) =>
-  new Promise((resolve, reject) => {
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
-
-let opening;
-
-async function open() {
-  const request = indexedDB.open(NAME, MIGRATIONS.length);
-  request.onupgradeneeded = (event) => MIGRATIONS.slice(event.oldVersion).forEach((step) => step(request.result));
-  try {
-    const database = await result(request);
-    database.onversionchange = () => {
-      database.close();
-      opening = null;
-    };
-    return database;
-  } catch (error) {
-    throw error.name === "VersionError" ? new Error("they were saved by a newer version of slotwise") : error;
-  }
-}
-
-/** Runs `work` with the stores, all or nothing. */
-async function transact(mode, work) {
-  const names = ["chats", "messages", "renderings", "drafts"];
-  const transaction = (await (opening ??= open())).transaction(names, mode);
-  const committed = new Promise((resolve, reject) => {
-    transaction.oncomplete = resolve;
-    transaction.onabort = () => reject(transaction.error ?? new Error("the browser refused the change"));
-  });
-  const working = work(Object.fromEntries(names.map((name) => [name, transaction.objectStore(name)])));
-  working.catch(() => transaction.error || transaction.abort());
-  return (await Promise.all([working, committed]))[0];
-}
+const transact = database(NAME, MIGRATIONS);
 
 const channel = new BroadcastChannel(NAME);
 const listeners = [];
