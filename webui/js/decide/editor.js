@@ -84,9 +84,13 @@ function add() {
   cardOf(drawn.at(-1).id).querySelector("input").select();
 }
 
-/** Typing changes `drawn` too, so it builds nothing anew, and the caret stays. */
+/** Typing changes `drawn` too, so it builds nothing anew, unless it has brought in another tab's changes. */
 export function drawEditor() {
   if (JSON.stringify(drawn) === JSON.stringify(form.questions)) return;
   drawn = structuredClone(form.questions);
+  const { dataset, selectionStart, selectionEnd } = document.activeElement;
   fill(editor, drawn.map(card), button("Add question", add, { symbol: "plus", ...faultable("questions", "Add question") }));
+  const typedIn = editor.querySelector(`input[data-field="${dataset.field}"]`);
+  typedIn?.focus({ preventScroll: true });
+  typedIn?.setSelectionRange(selectionStart, selectionEnd);
 }
