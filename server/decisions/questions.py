@@ -1,7 +1,7 @@
 """What a decider is asked and what it answers, with the arithmetic that all deciders share."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -35,6 +35,7 @@ class Query:
     images: tuple[Image, ...] = ()
     scope: Hashable = None
     priority: int = 0
+    names: Mapping[str, str] | None = None  # by id, for an API whose ids are only places; a lesson goes by the name
 
 
 @dataclass(frozen=True, slots=True)

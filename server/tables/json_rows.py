@@ -34,11 +34,13 @@ def _rows(text: str, at: int) -> Iterator[Row]:
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, end = decoder.raw_decode(text, at)
-            json.dumps(value, ensure_ascii=False).encode()
+            # A text that was cut in the middle of an emoji ends with half of it, which becomes U+FFFD.
+            halves = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
+            value = json.loads(halves.decode("utf-16", "replace"))
         except json.JSONDecodeError as error:
-            raise TableError(f"not valid JSON: {error.msg}", error.lineno) from None
+            raise TableError(f"not valid JSON: {error.msg.removesuffix(' starting at')}", error.lineno) from None
         except (ValueError, RecursionError):
-            raise TableError("holds half a character, or a value too large to read", line) from None
+            raise TableError("holds a value too large to read", line) from None
         if not isinstance(value, dict):
             raise TableError('expected an object such as {"text": ...}', line)
         yield Row(line, value, text[at:end])

@@ -82,6 +82,10 @@ def test_a_changed_wording_says_that_its_examples_no_longer_apply(ann):
     answer = ann.ask("a", QUESTION | {"instructions": "Which one?"})
     assert not answer["calibrated"] and "no longer apply" in answer["warning"] and id in answer["warning"]
     assert "warning" not in ann.ask("a", QUESTION | {"criteria": {"first": "", "last": None}})
+    name = ann.send("GET", f"/v1/lessons/{id}")["name"]
+    questions = [{"type": "predicate", "name": one, "instructions": "Which one?"} for one in (name, "other")]
+    answers = ann.send("POST", "/v1/decisions", input="a", questions=questions)["answers"]
+    assert ["warning" in answer for answer in answers] == [True, False]
 
 
 def test_every_type_is_taught_and_answered_in_one_request(ann):

@@ -152,7 +152,8 @@ class DecisionBody(Body):
 async def read_query(body: DecisionBody, runtime: Runtime, owner: str) -> Query:
     state, questions, urls = await runtime.prepare(body.as_query)
     images = tuple(await load_images(runtime, urls)) if urls else ()
-    return Query(state, questions, images, scope_of(owner, body.prompt_cache_key))
+    names = {str(index): question.name or "" for index, question in enumerate(body.questions)}
+    return Query(state, questions, images, scope_of(owner, body.prompt_cache_key), names=names)
 
 
 @router.post("/v1/decisions")

@@ -72,6 +72,9 @@ def _warnings(results: Results) -> str:
             f"lower if new rows differ from these. Label {_ENOUGH_ROWS} or more."
         )
     counts = np.bincount(results.labels, minlength=len(results.options))
+    if counts.max() >= (results.after.argmax(axis=1) == results.labels).sum():
+        commonest = _shown(results.options[counts.argmax()])
+        lines.append(f"Warning: always answering {commonest} would do as well, with {counts.max() / rows:.2f}.")
     if rare := [f"{_shown(results.options[at])} ({counts[at]})" for at in np.flatnonzero(counts < _ENOUGH_OF_A_LABEL)]:
         listed = ", ".join(rare[:_LISTED]) + f" and {len(rare) - _LISTED} more" * (len(rare) > _LISTED)
         lines.append(f"Warning: fewer than {_ENOUGH_OF_A_LABEL} examples of {listed}.")

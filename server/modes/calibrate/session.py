@@ -72,7 +72,7 @@ def _check_examples(source: Path, examples: Examples, keys: list[str]) -> None:
     if overruled := [one.line for one in examples.labelled if one.label != by_state[written(one.state)].label]:
         print(f"A later row gives another label to the state on lines {_listed(overruled)}")
     if unseen := [key for key in keys if key not in seen]:
-        print(f"No example is labelled {', '.join(unseen)}: that answer will be rare")
+        print(f"No example is labelled {', '.join(unseen)}, so the report cannot show how well that answer is found")
     print(flush=True)
 
 

@@ -10,16 +10,21 @@ from typing import Any, get_args
 
 from slotwise.server.decisions.questions import Kind, Question
 from slotwise.server.errors import StartupError
+from slotwise.server.flags.text_files import decode_text
+from slotwise.server.modes.terminal import note
 from slotwise.server.tables.reading import read_table, text_of
 from slotwise.server.tables.table import STATE_NAMES, Layout, Table, TableError, column_name, written
 from slotwise.server.tasks.decide.calibration import identity
 
-UNNAMED = "question"  # the id of a question that was given bare
+UNNAMED = "question"  # the id of a bare question that came from no file
 _REMEDIES = {
     "delimiter": "; --delimiter takes comma, semicolon, tab, bar, or none for one column",
     "header": "; pass --header with the line of the header, or --header none",
 }
-_NUMBER_OR_DATE = re.compile(r"\d+|.{0,12}(\d[-/.]\w{1,3}[-/.]\d|\d:\d\d|\w{3} \d\d?, \d{4}|\d \w{3,9} \d{4}).{0,20}")
+_CODE_OR_DATE = re.compile(
+    r"[A-Z#]{0,10}[-_ ]?\d[\dA-Z_-]*|.{0,12}(\d[-/.]\w{1,3}[-/.]\d|\d:\d\d|\w{3} \d\d?, \d{4}|\d \w{3,9} \d{4}).{0,20}"
+)
+_RARER_STATE_NAMES = ("description", "query", "question")  # too weak to choose a column by
 
 
 def user_path(text: str) -> Path:
@@ -39,10 +44,13 @@ def open_table(path: Path, layout: Layout, *columns: str) -> Table:
     usual = layout.is_heading
     layout = replace(layout, is_heading=lambda cell: usual(cell) or column_name(cell) in named)
     try:
-        return read_table(_read_bytes(path), path.name, layout)
+        table = read_table(data := _read_bytes(path), path.name, layout)
     except TableError as error:
         place = f"{path}, line {error.line}" if error.line else path
         raise StartupError(f"{place}: {error}{_REMEDIES.get(error.option, '')}") from None
+    if decode_text(data) is None:
+        note(f"{path} is not Unicode, so it is read as Windows-1252. If that garbles it, save it as UTF-8.")
+    return table
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -53,15 +61,19 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def read_questions(source: str, flag: str) -> dict[str, Any]:
-    """By id, from JSON or a file of it: one bare question, several under their ids, or a whole request."""
-    text = source if source.lstrip().startswith("{") else read_text(user_path(source))
+    """By id, from JSON or a file of it: one bare question, several under their ids, or a whole request.
+
+    A bare question takes its file's name, by which the server notices a changed wording.
+    """
+    is_json = source.lstrip().startswith("{")
+    text, name = (source, UNNAMED) if is_json else (read_text(path := user_path(source)), path.stem)
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError) as error:
         raise StartupError(f"{flag}: not valid JSON: {error}") from None
     if isinstance(value, dict):
-        value = {UNNAMED: value} if isinstance(value.get("type"), str) else value.get("questions", value)
+        value = {name: value} if isinstance(value.get("type"), str) else value.get("questions", value)
     if not value or not isinstance(value, dict):
         raise StartupError(f"{flag}: expected a question as a JSON object, or several under their names")
     for id, question in value.items():
@@ -107,10 +119,12 @@ class Columns:
 
     def state(self, chosen: str, taken: str = "") -> str:
         """`taken` is the column of labels, if one is known."""
-        worded = [name for name in self.filled if not all(map(_NUMBER_OR_DATE.fullmatch, self.cells(name)))]
-        # A column such as "ticket" may hold only numbers, with the text beside it.
+        worded = [name for name in self.filled if not all(map(_CODE_OR_DATE.fullmatch, self.cells(name)))]
+        # A column such as "ticket" may hold only numbers or codes, with the text beside it.
         numbers = {heading for name, heading in self._headings.items() if name in self.filled and name not in worded}
         usual = tuple(name for name in STATE_NAMES if name not in numbers or set(worded) <= {taken})
+        if not set(usual) & set(self._headings.values()):  # an empty one shows that the states are missing
+            usual = tuple(name for name in _RARER_STATE_NAMES if name in self._headings and name not in self.filled)
         if not taken or any(heading and name not in self.filled for name, heading in self._headings.items()):
             # The states may be missing, and a column of labels or codes must not stand in for them.
             worded = [name for name in worded if any(" " in cell for cell in self.cells(name))]

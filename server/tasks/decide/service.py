@@ -24,9 +24,8 @@ from slotwise.slots.tokens import TokenCache
 
 _TRUST_IN_A_LABEL = 0.99  # for the very state that it was given to
 
-_Taught = dict[
-    str, tuple[str, int | None]
-]  # by question id: its lesson's id, and the revision unless only a file has it
+# By question id: its lesson's id, and the revision unless only a file has it.
+_Taught = dict[str, tuple[str, int | None]]
 
 
 class Decisions:
@@ -90,9 +89,10 @@ class Decisions:
         for question in query.questions if names else ():
             id = lesson_id(question)
             if id not in own and id not in self._fitter.files:
-                if question.id and question.id in names and id not in self.calibrations:
+                name = question.id if query.names is None else query.names[question.id]
+                if name and name in names and id not in self.calibrations:
                     warnings[question.id] = (
-                        f"{question.id!r} was taught with another wording (lesson {names[question.id]}), "
+                        f"{name!r} was taught with another wording (lesson {names[name]}), "
                         "so its examples no longer apply: teach them again with this wording"
                     )
             elif query.images:

@@ -78,6 +78,26 @@ def test_levels_go_by_their_text_or_their_number(read, levels, labels):
     assert pairs(examples) == [("a", "0"), ("b", "2")]
 
 
+def test_codes_under_a_usual_heading_are_not_the_states(read):
+    assert pairs(read("Ticket,Description,Team\nSUP-1000,Charged twice,billing")) == [("Charged twice", "billing")]
+
+
+def test_half_an_emoji_costs_no_row(read):
+    assert pairs(read('{"text": "hi \\ud83d", "label": "billing"}')) == [("hi \ufffd", "billing")]
+
+
+def test_a_legacy_encoding_is_named(read, capsys):
+    read(CSV)
+    assert not capsys.readouterr().err
+    read(CSV.encode("cp1252"))
+    assert "read as Windows-1252" in capsys.readouterr().err
+
+
+def test_a_bare_question_is_named_after_its_file(tmp_path):
+    (tmp_path / "team.json").write_text('{"type": "noul", "instructions": "Ours?"}')
+    assert read_question(str(tmp_path / "team.json")).id == "team"
+
+
 def test_rows_without_a_label_are_reported(read):
     examples = read(CSV + "not labelled yet,\n,billing\n")
     assert (pairs(examples), examples.skipped) == (ROWS, [4, 5])
@@ -103,7 +123,7 @@ def test_columns_can_be_named(read):
         ("agent,issue,team\nann,,billing", "name it with --state-column"),
         ("created,label\n5 March 2024,billing", "name it with --state-column"),
         (LINES[0] + '\n{"text": "cut', "line 2: not valid JSON"),
-        ('{"text": "\\ud83d", "label": "billing"}', "line 1: holds half a character"),
+        ("Created,Description,label\nMonday the first in the morning,,billing", "the column 'description' is empty"),
         (b"PK\x03\x04....", "save it as CSV"),
         ("", "expected a column of states"),
     ],
@@ -144,6 +164,12 @@ def test_the_threshold_is_the_lowest_that_gives_the_precision():
     assert (proposed.probability, proposed.answered, proposed.right) == (0.75, 120, 118)
     assert (assured.probability, assured.answered) == (0.95, 100)
     assert lowest_threshold(candidates, 0.99, assured=True) is None
+
+
+def test_a_report_says_when_one_answer_for_all_would_do_as_well():
+    labels, after = np.array([0] * 9 + [1]), np.array([[0.9, 0.1]] * 10)
+    text = full_report(Results(["billing", "other"], ["line"] * 10, ["a"] * 10, labels, None, after, np.zeros(10)), 0.9)
+    assert "always answering billing would do as well, with 0.90" in text
 
 
 def test_a_report_on_many_options_lists_its_mistakes_and_cannot_steer_the_terminal():
