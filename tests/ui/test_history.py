@@ -1,9 +1,12 @@
 import json
+from pathlib import Path
 
 from playwright.sync_api import expect
 
 from tests.e2e.process import Server
 from tests.ui.visitor import archive
+
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 def titles(user):
@@ -31,6 +34,74 @@ def test_search_rename_delete_undo_export_and_import(visit, smol):
     elsewhere.choose_file("Import", "all.json", exported.decode().encode("utf-16"))
     expect(elsewhere.toast).to_contain_text("Imported 2 conversations")
     assert json.loads(elsewhere.download("Export all")) == json.loads(exported)
+
+
+def test_search_opens_the_branch_and_the_message_that_matched(visit, smol):
+    user = visit(smol.url)
+    file = json.loads(archive(*("a needle" if n == 5 else f"**hay** {n}" for n in range(80))))
+    file["conversations"][0]["messages"].append({"id": "newer", "created": 99, "role": "user", "content": "Other"})
+    user.choose_file("Import", "chats.json", json.dumps(file).encode())
+    user.page.get_by_role("link", name="Imported").click()
+    expect(user.page.locator(".message .body")).to_have_text(["Other"])
+    user.box("Search conversations").fill("needle")
+    user.page.get_by_role("link", name="a needle").click()
+    expect(user.replies.last.locator("strong")).to_have_text("hay")
+    expect(user.page.locator(".found .body")).to_have_text("a needle")
+    expect(user.page.locator(".found")).to_be_in_viewport()
+
+
+def test_a_double_click_deletes_one_conversation(visit, smol):
+    user = visit(smol.url)
+    user.choose_file("Import", "all.json", (RELEASED / "conversations-955261c.json").read_bytes())
+    expect(titles(user)).to_have_count(2)
+    newest, other = titles(user).all_inner_texts()
+    titles(user).first.hover()
+    user.double_click(f"Delete {newest}")
+    expect(titles(user)).to_have_text([other])
+
+
+def test_a_finished_export_completes_one_taken_in_the_middle_of_a_reply(visit, smol):
+    user = visit(smol.url)
+    user.open_chat("Hi", "", finish=None)
+    for text, finish, message in (
+        ("Hel", None, "Imported 1"),
+        ("Hello", "stop", "Imported 1"),
+        ("Hel", None, "already here"),
+    ):
+        user.choose_file("Import", "chats.json", archive("Hi", text, finish=finish))
+        expect(user.toast).to_contain_text(message)
+        user.toast.get_by_label("Dismiss").click()
+    expect(user.replies.locator(".body")).to_have_text("Hello")
+    expect(user.replies).not_to_contain_text("Unfinished")
+
+
+def test_a_conversation_that_another_tab_deleted_exports_as_it_is_shown(visit, smol):
+    user = visit(smol.url)
+    user.open_chat("Hi", "Hello")
+    first = user.page
+    user.new_tab()
+    user.button("Delete Imported").press("Enter")
+    user.page = first
+    expect(titles(user)).to_have_count(0)
+    (chat,) = json.loads(user.download("Export this conversation"))["conversations"]
+    assert [message["content"] for message in chat["messages"]] == ["Hi", "Hello"]
+
+
+def test_the_released_pages_profile_and_export_open_whole(visit, smol):
+    """Both were recorded from the page of commit 955261c. The profile is Playwright's `storage_state`."""
+    export = (RELEASED / "conversations-955261c.json").read_bytes()
+    profile = json.loads((RELEASED / "profile-955261c.json").read_bytes())
+    profile["origins"][0]["origin"] = smol.url
+    upgraded, importer = visit(smol.url, storage_state=profile), visit(smol.url)
+    importer.choose_file("Import", "all.json", export)
+    for user in (upgraded, importer):
+        user.page.get_by_role("link", name="Read this").click()
+        expect(user.replies.locator(".branches")).to_have_text("2 / 2")
+        expect(user.page.locator(".attachment")).to_have_text("note.txt")
+        assert user.exported() == json.loads(export)["conversations"]
+    upgraded.button("Settings").click()
+    expect(upgraded.box("Preset")).to_have_value("Brief")
+    assert upgraded.ask("And?")[1]["messages"][0] == {"role": "system", "content": "Be brief."}
 
 
 HOLD_THE_DATABASE = """new Promise((held) => (indexedDB.open("slotwise").onsuccess = ({ target }) => {
@@ -90,7 +161,7 @@ def test_two_tabs_keep_each_others_messages(visit, smol):
     held[0].continue_()
     expect(first.locator(".stats", has_text="tok/s")).to_have_count(2)
     expect(user.page.locator(".stats", has_text="tok/s")).to_have_count(2)
-    (chat,) = json.loads(user.download("Export all"))["conversations"]
+    (chat,) = user.exported()
     assert chat["title"] == "Renamed" and len(chat["messages"]) == 6
     assert all(message["content"] and message["finish"] for message in chat["messages"])
 
@@ -128,8 +199,8 @@ def test_history_is_readable_when_the_server_has_gone(visit, tiny_model_path):
 
 def test_the_page_waits_for_a_loading_model(visit, smol):
     user = visit(smol.url, tolerating=["503"])
-    user.page.route("**/props", lambda route: route.fulfill(status=503, json={"error": {"message": "Loading model"}}))
+    user.page.route("**/props*", lambda route: route.fulfill(status=503, json={"error": {"message": "Loading model"}}))
     user.page.reload()
     expect(user.page.locator(".banner")).to_contain_text("The model is loading")
-    user.page.unroute("**/props")
+    user.page.unroute("**/props*")
     expect(user.button("Send")).to_be_enabled()

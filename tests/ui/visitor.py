@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect, sync_playwright
 
 FINDER = Path(__file__).parents[2] / "scripts" / "browser.py"
+COMPLETIONS = re.compile(r"chat/completions(\?|$)")
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 
 
@@ -78,7 +79,7 @@ class Visitor:
         return self.reply_to(lambda: self.send(text))
 
     def reply_to(self, action):
-        with self.page.expect_request(re.compile("chat/completions")) as sent:
+        with self.page.expect_request(COMPLETIONS) as sent:
             action()
         expect(self.button("Send")).to_be_visible()
         return self.replies.last, sent.value.post_data_json
@@ -92,6 +93,18 @@ class Visitor:
         with self.page.expect_download() as download:
             self.button(button).click()
         return Path(download.value.path()).read_bytes()
+
+    def exported(self):
+        return json.loads(self.download("Export all"))["conversations"]
+
+    def double_click(self, name):
+        """As a hand does it: the page has time to change between the clicks."""
+        box = self.button(name).bounding_box()
+        self.page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        for count in (1, 2):
+            self.page.mouse.down(click_count=count)
+            self.page.mouse.up(click_count=count)
+            self.page.wait_for_timeout(200)
 
     def open_chat(self, *texts, **fields):
         """Imports and opens a conversation of alternating turns."""
@@ -107,13 +120,23 @@ class Visitor:
         def change(route):
             route.continue_(post_data=json.dumps(route.request.post_data_json | fields))
 
-        self.page.route("**/chat/completions", change)
+        self.page.route(COMPLETIONS, change)
 
 
 def forcing(text):
     """Each character has a banned alternative. Without one, the server would write it all in one step."""
-    characters = " ".join(f'({json.dumps(character)} | "\\x7f")' for character in text)
+    characters = " ".join(f'({json.dumps(character, ensure_ascii=False)} | "\\x7f")' for character in text)
     return {"grammar": f"root ::= {characters}", "logit_bias": [["\x7f", False]], "max_tokens": -1}
+
+
+def endless(text):
+    """Begins with `text`, and goes on until it is stopped."""
+    fields = forcing(text)
+    return fields | {"grammar": fields["grammar"] + " [a-z ]+ [\\x7f]"}
+
+
+def said(request):
+    return [message["content"] for message in request["messages"]]
 
 
 def archive(*texts, **fields):
