@@ -1,6 +1,7 @@
 """Installs the system's packages that the tests need.
 
 SIMDe and qemu run the kernels for other processors. The shells try our completion, and systemd checks our unit.
+LibreOffice writes and reads CSV files.
 """
 
 import os
@@ -15,6 +16,7 @@ def missing_packages() -> list[str]:
     has_simde = subprocess.run(["c++", "-E", "-xc++", "-"], input=b"#include <simde/simde-arch.h>", capture_output=True)
     present = {"libsimde-dev": has_simde.returncode == 0}
     present |= {shell: bool(shutil.which(shell)) for shell in ("zsh", "fish")}
+    present["libreoffice-calc"] = bool(shutil.which("soffice"))
     if sys.platform == "linux":
         present["systemd"] = bool(shutil.which("systemd-analyze"))
     if platform.machine() not in ("aarch64", "arm64"):
