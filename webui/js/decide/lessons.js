@@ -42,7 +42,7 @@ export async function refreshLessons(questions, { autoload = true, signal } = {}
     if (known?.revision === revision) continue;
     const report = await get(`/${id}/report`);
     const byState = new Map(report?.examples.map((example) => [stateKey(example.state), example]));
-    reports.set(id, report && { ...report, model, byState, was: known?.accuracy });
+    reports.set(id, report && { ...report, model, byState, was: known?.count > 1 ? known.accuracy : null });
   }
   for (const listener of listeners) listener();
 }

@@ -55,11 +55,12 @@ export const warningNote = (name, answer) =>
   answer?.warning && !(lessonNamed(name) && answer.warning.includes("another wording")) && caution(`“${name}”: ${answer.warning}.`);
 
 function figures({ accuracy, was, keys, examples }) {
+  if (examples.length < 2) return " · teach another to see the held-out accuracy"; // holding one out would leave none
   const untaughtIsRight = ({ before, label }) => keys[before.indexOf(Math.max(...before))] === label;
   return [
     " · held-out accuracy ",
     h("b", {}, percent(accuracy)),
-    was !== undefined && `, was ${percent(was)}`,
+    was !== null && `, was ${percent(was)}`,
     examples[0]?.before && ` · untaught ${percent(examples.filter(untaughtIsRight).length / examples.length)}`,
     examples.length < FEW_EXAMPLES && ` · rough until there are ${FEW_EXAMPLES}`,
   ];
