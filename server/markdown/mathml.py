@@ -14,6 +14,7 @@ _ATTRIBUTES = {
 }
 _VALUE = re.compile(r"[a-z-]+|\d(\.\d+)?(em|ex|pt|px)?")
 _REFERENCE = re.compile(r"&#x[0-9A-Fa-f]+;")  # the library leaves these in its text
+_SPACED = re.compile(r"[a-z]{2,}|[±∓]")  # the library would run sin and ± into what is beside them
 _ALIGNED = re.compile(r"(\\(?:begin|end))\{aligned\}")
 
 
@@ -32,6 +33,8 @@ def _node(element: Element, depth: int) -> list[Any]:
         raise RecursionError
     attributes = {name: value for name, value in element.items() if name in _ATTRIBUTES and _VALUE.fullmatch(value)}
     text = _REFERENCE.sub(lambda found: html.unescape(found[0]), element.text or "")
+    if element.tag == "mi" and _SPACED.fullmatch(text):
+        return ["mo", {"lspace": "0.17em", "rspace": "0.17em"}, text]
     if style := attributes.get("mathvariant"):
         text = "".join(_styled(character, style) for character in text)
     return [element.tag, attributes, *filter(None, [text]), *(_node(child, depth - 1) for child in element)]

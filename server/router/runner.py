@@ -125,7 +125,7 @@ class Runner:
             entry.progress = state
             self._events.send(entry.name, "status_change", {"status": entry.status, "progress": state})
 
-        stages = {"downloaded": downloaded, "progress": progress, "loaded": partial(self._loaded, entry)}
+        stages: Services = {"downloaded": downloaded, "progress": progress, "loaded": partial(self._loaded, entry)}
         return {**stages, "responses": use_store, "leaving": leaving}
 
     def _loaded(self, entry: Entry, pages: dict[str, bytes], taken: Estimate) -> None:

@@ -27,7 +27,9 @@ def router(tmp_path_factory):
     model, projector = write_qwen2vl(tmp_path_factory.mktemp("seer"))
     (folder / "models.ini").write_text(f"[seer]\nmodel = {model}\nmmproj = {projector}\n")
     flags = ["--models-dir", folder, "--models-preset", folder / "models.ini", "--api-key", "sesame", "-t", 1, "-n", 2]
-    with Server(*flags, environment={"HF_HUB_CACHE": str(folder)}) as running:
+    with Server(
+        *flags, environment=dict.fromkeys(["HF_HUB_CACHE", "SLOTWISE_CACHE"], str(folder / ".cache"))
+    ) as running:
         running.http.headers["authorization"] = "Bearer sesame"
         yield running
 

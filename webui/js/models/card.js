@@ -42,7 +42,7 @@ function facts({ purpose, meta, context_length: longest, architecture, pinned })
   const window = meta?.n_ctx ?? longest;
   const sees = architecture.input_modalities.includes("image");
   const weights = meta ? [`${compact(meta.n_params)} parameters`, meta.ftype] : [];
-  return [purpose, ...weights, window && `${count(window)} tokens of context`, sees && "sees images", pinned && "pinned"].filter(Boolean).join(" · ");
+  return [purpose, ...weights, window && `${meta ? "" : "up to "}${count(window)} tokens of context`, sees && "sees images", pinned && "pinned"].filter(Boolean).join(" · ");
 }
 
 /** It is updated in place, so that a click or the focus is never lost to a redraw. */
