@@ -5,7 +5,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.e2e.process import eventually
-from tests.ui.visitor import endless
+from tests.ui.visitor import COMPLETIONS, endless, forcing
 
 
 def saved_reply(user):
@@ -40,6 +40,16 @@ def test_a_reply_is_picked_up_after_each_reload_and_by_another_tab(visit, smol):
     expect(first.locator(".ending")).to_have_text("Stopped")
     assert saved_reply(user)["content"].startswith(written)
     eventually(lambda: not any(slot["is_processing"] for slot in smol.http.get("/slots").json()), 20)
+
+
+def test_a_reply_goes_on_where_its_connection_broke(visit, smol):
+    def cut_in_half(route):
+        stream = route.fetch(post_data=json.dumps(route.request.post_data_json | forcing("é🦩 one two three"))).body()
+        route.fulfill(body=stream[: len(stream) // 2])
+
+    user = visit(smol.url)
+    user.page.route(COMPLETIONS, cut_in_half)
+    expect(user.ask("Go")[0].locator(".body")).to_have_text("é🦩 one two three")
 
 
 def test_drafts_outlive_a_reload_and_stay_with_their_conversation(visit, smol):

@@ -118,8 +118,13 @@ export class Session extends EventTarget {
     const save = () => store.advance(reply).catch(store.failed);
     const saving = setInterval(save, SAVE_MS);
     const { signal } = (this.#stopper = new AbortController());
+    let timed = reply.stats; // the time to the first token is saved at once, since a replay cannot tell it
+    const grew = () => {
+      timed ??= reply.stats && save();
+      this.#send("grow");
+    };
     try {
-      await complete(body, reply, signal, () => this.#send("grow"));
+      await complete(body, reply, signal, grew);
     } catch (error) {
       if (signal.aborted) reply.finish ??= "stopped";
       else if (error.status === 0) reply.error = failure(error).error; // and it stays unfinished, to be resumed
