@@ -125,8 +125,13 @@ class Runner:
             entry.progress = state
             self._events.send(entry.name, "status_change", {"status": entry.status, "progress": state})
 
-        stages: Services = {"downloaded": downloaded, "progress": progress, "loaded": partial(self._loaded, entry)}
-        return {**stages, "responses": use_store, "leaving": leaving}
+        return {
+            "downloaded": downloaded,
+            "progress": progress,
+            "loaded": partial(self._loaded, entry),
+            "responses": use_store,
+            "leaving": leaving,
+        }
 
     def _loaded(self, entry: Entry, pages: dict[str, bytes], taken: Estimate) -> None:
         entry.pages, entry.needs, entry.loaded_at = pages, replace(entry.needs, taken=taken), time.monotonic()
