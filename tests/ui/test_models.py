@@ -41,7 +41,8 @@ def test_a_decision_model_opens_on_decide(visit, tmp_path):
 def test_the_page_chats_through_a_router_and_loads_nothing_before(visit, tmp_path):
     write_llama(tmp_path / "a-vectors.gguf", {".pooling_type": 1})
     write_llama(tmp_path / "talker.gguf")
-    with Server("--models-dir", tmp_path, "-t", 1, "-n", 2, environment={"HF_HUB_CACHE": str(tmp_path)}) as server:
+    no_downloads = dict.fromkeys(["HF_HUB_CACHE", "SLOTWISE_CACHE"], str(tmp_path / ".cache"))
+    with Server("--models-dir", tmp_path, "-t", 1, "-n", 2, environment=no_downloads) as server:
         user = visit(server.url)
         expect(user.page.get_by_text("talker · 4,096 tokens of context")).to_be_visible()
         assert "loading" not in server.log
