@@ -36,6 +36,9 @@ export const button = (label, onclick, { kind = "plain", symbol, ...attributes }
 export const iconButton = (symbol, label, onclick, attributes = {}) =>
   h("button.icon-button", { type: "button", "aria-label": label, title: label, onclick, ...attributes }, icon(symbol));
 
+/** For a button that gives way to another when pressed, which the second half of a double click would then press. */
+export const singleClick = (action) => (event) => event.detail > 1 || action();
+
 export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
 
 export const checkbox = (label, checked, onchange) =>

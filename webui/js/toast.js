@@ -15,6 +15,3 @@ export function toast(text, action) {
 
 /** Says what has been done, and offers to take it back. */
 export const undoable = (text, undo) => toast(text, ["Undo", undo]);
-
-/** For a button that gives way to another when pressed, which the second half of a double click would then press. */
-export const singleClick = (action) => (event) => event.detail > 1 || action();

@@ -1,8 +1,8 @@
 // The box that a message is written in. It holds the draft of one conversation at a time.
 
-import { fill, h, iconButton } from "../dom.js";
+import { fill, h, iconButton, singleClick } from "../dom.js";
 import { server } from "../server.js";
-import { singleClick, toast } from "../toast.js";
+import { toast } from "../toast.js";
 import { pickFiles } from "../transfer.js";
 import { attachmentChip, readAttachment } from "./attachments.js";
 import * as drafts from "./drafts.js";

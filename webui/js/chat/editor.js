@@ -1,7 +1,7 @@
 // The form in which a message is changed.
 
-import { button, fill, h } from "../dom.js";
-import { singleClick, undoable } from "../toast.js";
+import { button, fill, h, singleClick } from "../dom.js";
+import { undoable } from "../toast.js";
 import { attachmentChip } from "./attachments.js";
 
 /** Opens it in the place of a message's `footer`. `save` gets {content, attachments}. Resetting the form cancels it. */

@@ -1,9 +1,9 @@
 // The list of conversations: search, rename, delete, export and import.
 
-import { button, fill, h, iconButton } from "../dom.js";
+import { button, fill, h, iconButton, singleClick } from "../dom.js";
 import { counted } from "../format.js";
 import { icon } from "../icons.js";
-import { singleClick, toast, undoable } from "../toast.js";
+import { toast, undoable } from "../toast.js";
 import { bytesOf, download, pickFiles } from "../transfer.js";
 import { readArchive, writeArchive } from "./archive.js";
 import * as drafts from "./drafts.js";

@@ -1,9 +1,8 @@
 // The card that runs the questions over a CSV file. Finished rows stay until the user agrees to discard them.
 
-import { button, dialog, fill, h, problem } from "../dom.js";
+import { button, dialog, fill, h, problem, singleClick } from "../dom.js";
 import { count, counted } from "../format.js";
 import { server } from "../server.js";
-import { singleClick } from "../toast.js";
 import { acceptDrops, download, pickFiles } from "../transfer.js";
 import { changedSince, questionsBody } from "./ask.js";
 import { writeCsv } from "./csv.js";

@@ -1,7 +1,7 @@
 // The form that builds questions.
 
-import { button, fill, h, iconButton, options } from "../dom.js";
-import { singleClick, undoable } from "../toast.js";
+import { button, fill, h, iconButton, options, singleClick } from "../dom.js";
+import { undoable } from "../toast.js";
 import { faultable } from "./faults.js";
 import { addQuestion, changeQuestion, form, removeQuestion } from "./form.js";
 import { MAX_LEVELS, option, question, TYPES } from "./questions.js";

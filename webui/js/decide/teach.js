@@ -1,9 +1,9 @@
 // The controls that teach, and what is said about teaching. One answer and a run's rows share them.
 
-import { button, fill, h } from "../dom.js";
+import { button, fill, h, singleClick } from "../dom.js";
 import { counted, percent } from "../format.js";
 import { icon } from "../icons.js";
-import { singleClick, toast, undoable } from "../toast.js";
+import { toast, undoable } from "../toast.js";
 import { explained } from "./ask.js";
 import { addExamples, exampleOf, examplesIn, forget, lessonNamed, lessonOf, refreshLessons, reportOf } from "./lessons.js";
 import { oddsOf } from "./questions.js";

@@ -1,8 +1,8 @@
 // The Decide view: a state and its questions on one side, the answers on the other.
 
-import { button, h } from "../dom.js";
+import { button, h, singleClick } from "../dom.js";
 import { onServerChange } from "../server.js";
-import { singleClick, undoable } from "../toast.js";
+import { undoable } from "../toast.js";
 import { Batch } from "./batch.js";
 import { drawEditor, editor } from "./editor.js";
 import { checkForm, drawFaults, faultable } from "./faults.js";

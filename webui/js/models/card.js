@@ -1,11 +1,10 @@
 // One model: what it is, how it stands, and what can be done with it.
 
 import { request } from "../api.js";
-import { button, fill, h, problem, setText } from "../dom.js";
+import { button, fill, h, problem, setText, singleClick } from "../dom.js";
 import { bytes, compact, count, percent } from "../format.js";
 import { chooseModel, server } from "../server.js";
 import { key, stack } from "../stack.js";
-import { singleClick } from "../toast.js";
 
 const STAGES = { text_model: "Reading the weights", mmproj_model: "Reading the projector", spec_model: "Reading the draft model" };
 const LEAVING = { loading: "Cancel", downloading: "Cancel", loaded: "Unload", sleeping: "Unload" };
