@@ -42,9 +42,10 @@ def test_the_page_chats_through_a_router_and_loads_nothing_before(visit, tmp_pat
     write_llama(tmp_path / "a-vectors.gguf", {".pooling_type": 1})
     write_llama(tmp_path / "talker.gguf")
     no_downloads = dict.fromkeys(["HF_HUB_CACHE", "SLOTWISE_CACHE"], str(tmp_path / ".cache"))
-    with Server("--models-dir", tmp_path, "-t", 1, "-n", 2, environment=no_downloads) as server:
+    with Server("--models-dir", tmp_path, "-t", 1, "-n", 2, "-c", 512, environment=no_downloads) as server:
         user = visit(server.url)
-        expect(user.page.get_by_text("talker · 4,096 tokens of context")).to_be_visible()
+        expect(user.page.get_by_text("talker · up to 4,096 tokens of context")).to_be_visible()
         assert "loading" not in server.log
-        expect(user.ask("Hello")[0]).to_contain_text("tok/s")
+        expect(user.ask("Hello")[0]).to_contain_text("/ 512 context")
+        assert "?model=talker" in user.page.url
         user.page.close()

@@ -52,6 +52,19 @@ def test_a_reply_goes_on_where_its_connection_broke(visit, smol):
     expect(user.ask("Go")[0].locator(".body")).to_have_text("é🦩 one two three")
 
 
+def test_an_open_edit_outlives_a_reload_until_it_is_cancelled(visit, smol):
+    user = visit(smol.url)
+    user.open_chat("Hi")
+    user.button("Edit").click()
+    user.box("Edited message").fill("Half done")
+    user.page.reload()
+    expect(user.box("Edited message")).to_have_value("Half done")
+    user.button("Cancel").click()
+    user.page.reload()
+    expect(user.page.locator(".message")).to_contain_text("Hi")
+    expect(user.box("Edited message")).to_have_count(0)
+
+
 def test_drafts_outlive_a_reload_and_stay_with_their_conversation(visit, smol):
     user = visit(smol.url)
     user.box("Message").fill("For a new chat")

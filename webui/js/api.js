@@ -32,8 +32,8 @@ function lost(error) {
   return new ApiError(0, { message: "The connection to the server was lost." });
 }
 
-async function send(path, body, signal, { method = body ? "POST" : "GET", headers = {} } = {}) {
-  if (apiKey()) headers.Authorization = `Bearer ${apiKey()}`;
+async function send(path, body, signal, { method = body ? "POST" : "GET", headers = {}, key = apiKey() } = {}) {
+  if (key) headers.Authorization = `Bearer ${key}`;
   const posted = body && { body: body instanceof Uint8Array ? body : JSON.stringify(body) };
   if (body) headers["Content-Type"] = "application/json";
   if (routedModel && !/[?&]model=/.test(path)) path = addressed(path, routedModel);
@@ -43,7 +43,7 @@ async function send(path, body, signal, { method = body ? "POST" : "GET", header
   throw new ApiError(response.status, reply?.error ?? {});
 }
 
-/** GET, or POST if there is a body: an object, or a file's bytes. `options` may give another `method`, and `headers`. */
+/** GET, or POST if there is a body: an object, or a file's bytes. `options` may give another `method` or `key`, and `headers`. */
 export async function request(path, body, signal, options) {
   try {
     const response = await send(path, body, signal, options);

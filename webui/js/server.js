@@ -11,7 +11,8 @@ export const server = {
   isRouter: false,
   models: [], // each has an `id` and `aliases`, and the fields from `window` to `decidesOnly`
   model: "", // the chosen one's id; the rest describes it
-  window: 0,
+  window: 0, // until the model is loaded, the most that it could be
+  loaded: false,
   sees: false,
   chats: true,
   decidesOnly: false,
@@ -31,20 +32,22 @@ function update(changes) {
 function describe({ id, aliases = [], architecture, meta, context_length: longest }) {
   const { input_modalities: takes, output_modalities: gives } = architecture;
   const chats = gives.includes("text");
-  return { id, aliases, window: meta?.n_ctx ?? longest ?? 0, sees: takes.includes("image"), chats, decidesOnly: gives.includes("decisions") && !chats };
+  return { id, aliases, window: meta?.n_ctx ?? longest ?? 0, loaded: Boolean(meta), sees: takes.includes("image"), chats, decidesOnly: gives.includes("decisions") && !chats };
 }
 
 const asChosen = ({ id, aliases, ...abilities }) => ({ model: id, ...abilities });
 
+const keepInAddress = (id) => history.replaceState(null, "", `?model=${encodeURIComponent(id)}${location.hash}`);
+
 /** The address keeps the choice for this tab, and a new tab starts with the last one made. */
 export async function chooseModel(id) {
   const model = server.models.find((each) => each.id === id);
-  if (!model || id === server.model) return;
+  if (!model) return;
   remember(LAST_CHOSEN, id);
-  history.replaceState(null, "", `?model=${encodeURIComponent(id)}${location.hash}`);
+  keepInAddress(id);
+  if (id === server.model) return;
   update({ ...asChosen(model), sampling: {} });
-  await checking; // which may be about the model before
-  await checkServer();
+  await checkAfresh();
 }
 
 /** Of the items of /v1/models: the user's choice, or else one that chats and is loaded, if possible. */
@@ -73,6 +76,12 @@ export function checkServer() {
   return checking;
 }
 
+/** For after a change, which a check that is under way may have missed. */
+export async function checkAfresh() {
+  await checking;
+  await checkServer();
+}
+
 async function check() {
   clearTimeout(timer);
   let found;
@@ -84,6 +93,7 @@ async function check() {
     const item = chosen(items); // the user may have chosen meanwhile
     const model = item ? asChosen(describe(item)) : { model: "", chats: false };
     found = { state: "ready", isRouter: listed.every(({ source }) => source), models: items.map(describe), ...model, sampling };
+    if (found.isRouter && found.loaded) keepInAddress(found.model); // or a reload would pick whichever is loaded by then
   } catch (error) {
     found = { state: { 401: "locked", 503: "loading" }[error.status] ?? "gone" };
   }

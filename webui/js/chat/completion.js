@@ -2,7 +2,7 @@
 // so that it can be picked up again after a reload or a lost connection.
 
 import { events, request, sleep } from "../api.js";
-import { server } from "../server.js";
+import { checkAfresh, server } from "../server.js";
 
 const RECONNECTIONS = 3; // in a row, a second apart
 
@@ -51,7 +51,11 @@ async function read(stream, reply, started, grew) {
   const decoder = new TextDecoder(); // a character can be split over tokens
   const from = reply.stream.offset;
   let wait = reply.stats?.wait;
+  const model = () => server.models.find(({ id }) => id === reply.model);
+  let wasUnloaded = !model()?.loaded;
   for await (const event of stream) {
+    if (wasUnloaded) await checkAfresh(); // for the window that it was loaded with
+    wasUnloaded = false;
     Object.assign(reply.stream, { id: event.id, offset: from + event.offset });
     const [choice] = event.choices;
     if (!choice) continue;
@@ -66,7 +70,7 @@ async function read(stream, reply, started, grew) {
     }
     if (event.timings) {
       const { predicted_per_second: speed, predicted_n: generated, cache_n: cached, prompt_n: computed } = event.timings;
-      const window = server.models.find(({ id }) => id === reply.model)?.window ?? 0;
+      const window = model()?.window ?? 0;
       reply.stats = { speed, wait, prompt: cached + computed, cached, generated, window };
     }
     if (choice.finish_reason === "stop" && !reply.content.endsWith(reply.tokens?.at(-1)?.text)) reply.tokens?.pop(); // the end token
@@ -97,7 +101,7 @@ export async function complete(body, reply, signal, grew) {
 
 export const isKept = async (reply) => (await request("v1/streams/lookup", { conversation_ids: [reply.id] })).length > 0;
 
-/** This is what frees the slot: a kept stream outlives its connection. */
-export const cancel = (reply) => request(streamOf(reply), null, undefined, { method: "DELETE" });
+/** This is what frees the slot: a kept stream outlives its connection. Only the API `key` that began it can. */
+export const cancel = (reply, key) => request(streamOf(reply), null, undefined, { method: "DELETE", key });
 
 export const endReasoning = ({ model, stream }) => request("v1/chat/completions/control", { model, id: stream.id, action: "reasoning_end" });

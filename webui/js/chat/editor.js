@@ -3,12 +3,14 @@
 import { button, fill, h, singleClick } from "../dom.js";
 import { undoable } from "../toast.js";
 import { attachmentChip } from "./attachments.js";
+import * as drafts from "./drafts.js";
 
-/** Opens it in the place of a message's `footer`. `save` gets {content, attachments}. Resetting the form cancels it. */
+/** Opens it in the place of a message's `footer`. `save` gets {content, attachments}, and says if it could. A reset cancels it. */
 export function openEditor(message, footer, save) {
   let attachments;
   const chips = h(".attachments");
-  const area = h("textarea", { "aria-label": "Edited message", value: message.content });
+  const keep = () => drafts.keepEdit(message, area.value);
+  const area = h("textarea", { "aria-label": "Edited message", value: drafts.edit(message) ?? message.content, oninput: keep });
 
   function attach(kept) {
     attachments = kept;
@@ -26,13 +28,14 @@ export function openEditor(message, footer, save) {
   function onreset(event) {
     event.preventDefault();
     form.remove();
+    drafts.keepEdit(message, undefined);
     footer.querySelector("[aria-label=Edit]").focus();
-    if (area.value !== message.content) undoable("Discarded the edit.", open);
+    if (area.value !== message.content) undoable("Discarded the edit.", () => (keep(), open()));
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    save({ content: area.value, attachments });
+    if (save({ content: area.value, attachments })) drafts.keepEdit(message, undefined);
   }
 
   const submit = button(message.role === "assistant" ? "Save" : "Save and send", null, { kind: "primary", type: "submit" });

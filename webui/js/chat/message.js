@@ -6,6 +6,7 @@ import { icon } from "../icons.js";
 import { codeBlock, highlightedBlock } from "../markdown.js";
 import { copyButton } from "../transfer.js";
 import { attachmentChip } from "./attachments.js";
+import * as drafts from "./drafts.js";
 import { openEditor } from "./editor.js";
 import { probabilityView } from "./probabilities.js";
 import { GrowingMarkdown, showMarkdown } from "./prose.js";
@@ -18,7 +19,7 @@ const fold = (label, body) => h("details.fold", {}, h("summary", {}, icon("right
 function statistics({ speed, wait, prompt, cached, generated, window }) {
   const figure = (value, label) => h("span", {}, h("b", {}, value), ` ${label}`);
   return [
-    figure(rate(speed), "tok/s"),
+    figure(speed ? rate(speed) : "–", "tok/s"), // a reply of one token has no speed
     figure(duration(wait), "to first token"),
     figure(count(cached), "cached"),
     figure(`${count(prompt + generated)} / ${count(window)}`, "context"),
@@ -57,6 +58,11 @@ export class MessageView {
     this.element = h(`article.message.${message.role}`, attributes, attachments, this.#thought, this.#body, this.#extras, this.#footer);
     if (message.role === "assistant") this.#body.classList.add("prose");
     if (message.content) fill(this.#body, h("p.plain", {}, message.content));
+    if (typeof drafts.edit(message) === "string") this.#edit();
+  }
+
+  #edit() {
+    openEditor(this.message, this.#footer, (changes) => this.actions.edit(this.message, changes));
   }
 
   /** Draws only what has changed, since a long thread calls this on every message. */
@@ -123,7 +129,7 @@ export class MessageView {
       {},
       this.#branches(),
       content && copyButton("Copy", () => content),
-      !calls && (content || !replied) && act("edit", "Edit", () => openEditor(message, this.#footer, (changes) => actions.edit(message, changes))),
+      !calls && (content || !replied) && act("edit", "Edit", () => this.#edit()),
       replied && act("retry", "Regenerate", () => actions.regenerate(message)),
       replied && this.last && content && !complete && act("continue", "Continue", () => actions.continue(message)),
       colours,

@@ -1,5 +1,6 @@
 // One open conversation and what can be done to it. It sends "change" when its path changes, and "grow" as a reply streams.
 
+import { apiKey } from "../api.js";
 import { server } from "../server.js";
 import { cancel, complete, isKept, wireMessages } from "./completion.js";
 import { failure } from "./failures.js";
@@ -116,6 +117,7 @@ export class Session extends EventTarget {
 
   async #stream(body, reply) {
     const save = () => store.advance(reply).catch(store.failed);
+    const key = apiKey();
     const saving = setInterval(save, SAVE_MS);
     const { signal } = (this.#stopper = new AbortController());
     let timed = reply.stats; // the time to the first token is saved at once, since a replay cannot tell it
@@ -136,7 +138,7 @@ export class Session extends EventTarget {
     if (reply.finish) delete reply.stream;
     this.live = null;
     const saved = save();
-    if (signal.aborted) cancel(reply).catch(() => {}); // a server that cannot be reached has nothing to stop
+    if (signal.aborted) cancel(reply, key).catch(() => {}); // a server that cannot be reached has nothing to stop
     this.#send("change");
     await saved;
   }

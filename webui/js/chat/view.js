@@ -96,7 +96,7 @@ export const element = h("section.chat", { "aria-label": title }, history.elemen
 
 function drawWelcome() {
   if (!server.chats) return fill(welcome, emptyState("chat", "This model does not chat", "It writes no text, so there is nothing to do here."));
-  const facts = [server.model, `${count(server.window)} tokens of context`, server.sees && "sees images"].filter(Boolean);
+  const facts = [server.model, `${server.loaded ? "" : "up to "}${count(server.window)} tokens of context`, server.sees && "sees images"].filter(Boolean);
   const starter = ([label, text]) =>
     h("button.starter", { onclick: () => send(text, []), disabled: server.state !== "ready" }, h("b", {}, label), text);
   fill(

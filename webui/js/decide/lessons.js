@@ -20,7 +20,10 @@ export const lessonOf = (question) => lessons?.find((lesson) => wording(lesson.q
 export const lessonNamed = (name) => lessons?.findLast((lesson) => lesson.name === name);
 
 /** The server's report, with the accuracy that it `was` before the last change. */
-export const reportOf = (question) => reports.get(lessonOf(question)?.id);
+export function reportOf(question) {
+  const report = reports.get(lessonOf(question)?.id);
+  return report?.model === server.model ? report : undefined;
+}
 
 export const exampleOf = (question, state) => reportOf(question)?.byState.get(stateKey(state));
 
