@@ -168,7 +168,7 @@ def parse_arguments() -> argparse.Namespace:
 def model_flags(options: argparse.Namespace, folder: Path) -> list[str]:
     if not options.router:
         return ["-m", str(options.model or write_llama(folder / "tiny.gguf"))]
-    os.environ["HF_HUB_CACHE"] = str(folder)  # or it would list the downloads too
+    os.environ["HF_HUB_CACHE"] = os.environ["SLOTWISE_CACHE"] = str(folder)  # or it would list the downloads too
     for seed, name in enumerate(MODELS):
         if options.model:
             (folder / f"{name}.gguf").symlink_to(Path(options.model).resolve())

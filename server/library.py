@@ -17,11 +17,21 @@ from slotwise.server.python_api.assistant import Assistant
 from slotwise.server.tasks.embed import Embeddings
 from slotwise.server.tasks.generate import Delta, Event, Options, Reply
 from slotwise.server.tasks.rerank import Ranking
-from slotwise.slots.request import Finished, FinishReason, LogprobResult, Prefilled, Progress, SampledToken, Usage
+from slotwise.slots.request import (
+    CacheMiss,
+    Finished,
+    FinishReason,
+    LogprobResult,
+    Prefilled,
+    Progress,
+    SampledToken,
+    Usage,
+)
 
 __all__ = [
     "Answer",
     "Assistant",
+    "CacheMiss",
     "CallArguments",
     "CallStart",
     "Conversation",

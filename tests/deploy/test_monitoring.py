@@ -11,7 +11,7 @@ import yaml
 
 from tests.conftest import ROOT
 from tests.deploy.fleet import DEPLOY, KEY, Program
-from tests.e2e.process import Server, eventually, free_port
+from tests.e2e.process import Server, eventually, free_port, no_downloads
 
 DASHBOARD = json.loads((DEPLOY / "grafana" / "dashboard.json").read_text())
 PANELS = {
@@ -60,7 +60,7 @@ def work(fleet):
 @pytest.fixture(scope="module")
 def router(tiny_model_path):
     flags = ("--models-dir", tiny_model_path.parent, "-t", 1, "--metrics")
-    with Server(*flags, environment={"HF_HUB_CACHE": str(tiny_model_path.parent)}) as running:
+    with Server(*flags, environment=no_downloads(tiny_model_path.parent)) as running:
         running.complete("Hello", model="tiny")
         yield running
 

@@ -18,6 +18,11 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 ENVIRONMENT["GOMP_SPINCOUNT"] = "2000"
 
 
+def no_downloads(folder):
+    """An environment in which a router lists none of the models that other tests have fetched or converted."""
+    return {"HF_HUB_CACHE": f"{folder}/.hub", "SLOTWISE_CACHE": f"{folder}/.cache"}
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.e2e.agent_model import CITY, MARKERS, TEMPLATE
-from tests.e2e.process import Server, eventually, user
+from tests.e2e.process import Server, eventually, no_downloads, user
 from tests.tiny_models import write_llama
 
 SECRET = "hush"
@@ -26,8 +26,7 @@ def router(tmp_path_factory):
     write_llama(folder / "m.gguf", {"tokenizer.chat_template": TEMPLATE}, extra_tokens=MARKERS)
     (folder / "keys").write_text(KEY_FILE)
     flags = ["--models-dir", folder, "--api-key-file", folder / "keys", "--log-jsonl", "--log-file", folder / "log"]
-    caches = {"HF_HUB_CACHE": f"{folder}/.hub", "SLOTWISE_CACHE": f"{folder}/.cache"}
-    with Server(*flags, "-t", 1, "-c", 1024, "-n", 3, "--reasoning", "off", environment=caches) as server:
+    with Server(*flags, "-t", 1, "-c", 1024, "-n", 3, "--reasoning", "off", environment=no_downloads(folder)) as server:
         server.http.headers["x-api-key"] = "key one # with a note"
         server.http.params = {"model": "m"}
         server.log_file = folder / "log"

@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.process import Server, eventually
+from tests.e2e.process import Server, eventually, no_downloads
 from tests.tiny_models import write_llama
 from tests.ui.visitor import COMPLETIONS, endless, said
 
@@ -235,7 +235,7 @@ def test_reasoning_is_cut_short_and_each_reply_keeps_its_model(visit, tmp_path, 
         write_llama(tmp_path / f"{name}.gguf", extra_tokens=["<think>", "</think>", "<tool_call>", "</tool_call>"])
     template = engine_source / "models" / "templates" / "Qwen3.5-4B.jinja"
     flags = ["--models-dir", tmp_path, "-t", 1, "-n", 2, "--chat-template-file", template, "--context-shift"]
-    with Server(*flags, environment={"HF_HUB_CACHE": str(tmp_path)}) as server:
+    with Server(*flags, environment=no_downloads(tmp_path)) as server:
         user = visit(f"{server.url}/?model=first")
         never = [[server.post("/tokenize", model="first", content=tag)["tokens"][0], False] for tag in THOUGHT_ENDS]
         user.change_requests(

@@ -9,7 +9,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.process import Server
+from tests.e2e.process import Server, no_downloads
 from tests.tiny_models import write_llama
 from tests.ui.test_looks import FAINT, OVERFLOWING, UNLABELLED
 
@@ -32,7 +32,7 @@ def router(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     write_llama(folder / "talker.gguf")
     write_llama(folder / "vectors.gguf", {".pooling_type": 1})
-    with Server("--models-dir", folder, "-t", 1, environment={"HF_HUB_CACHE": str(folder)}) as running:
+    with Server("--models-dir", folder, "-t", 1, environment=no_downloads(folder)) as running:
         yield running
 
 

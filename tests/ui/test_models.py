@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.decision_models.models import model_flags
-from tests.e2e.process import Server
+from tests.e2e.process import Server, no_downloads
 from tests.tiny_models import write_llama
 from tests.tiny_vision import encoded, noise, write_qwen2vl
 
@@ -41,8 +41,7 @@ def test_a_decision_model_opens_on_decide(visit, tmp_path):
 def test_the_page_chats_through_a_router_and_loads_nothing_before(visit, tmp_path):
     write_llama(tmp_path / "a-vectors.gguf", {".pooling_type": 1})
     write_llama(tmp_path / "talker.gguf")
-    no_downloads = dict.fromkeys(["HF_HUB_CACHE", "SLOTWISE_CACHE"], str(tmp_path / ".cache"))
-    with Server("--models-dir", tmp_path, "-t", 1, "-n", 2, "-c", 512, environment=no_downloads) as server:
+    with Server("--models-dir", tmp_path, "-t", 1, "-n", 2, "-c", 512, environment=no_downloads(tmp_path)) as server:
         user = visit(server.url)
         expect(user.page.get_by_text("talker · up to 4,096 tokens of context")).to_be_visible()
         assert "loading" not in server.log

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.process import Server
+from tests.e2e.process import Server, no_downloads
 from tests.tiny_models import write_llama
 from tests.tiny_vision import write_qwen2vl
 from tests.ui.visitor import PHONE
@@ -27,9 +27,7 @@ def router(tmp_path_factory):
     model, projector = write_qwen2vl(tmp_path_factory.mktemp("seer"))
     (folder / "models.ini").write_text(f"[seer]\nmodel = {model}\nmmproj = {projector}\n")
     flags = ["--models-dir", folder, "--models-preset", folder / "models.ini", "--api-key", "sesame", "-t", 1, "-n", 2]
-    with Server(
-        *flags, environment=dict.fromkeys(["HF_HUB_CACHE", "SLOTWISE_CACHE"], str(folder / ".cache"))
-    ) as running:
+    with Server(*flags, environment=no_downloads(folder)) as running:
         running.http.headers["authorization"] = "Bearer sesame"
         yield running
 

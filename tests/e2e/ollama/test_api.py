@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from tests.e2e.agent_model import CITIES, CITY
 from tests.e2e.ollama.models import WINDOW, write_all
-from tests.e2e.process import Server, user
+from tests.e2e.process import Server, no_downloads, user
 from tests.tiny_vision import encoded, noise
 
 WEATHER = {"type": "function", "function": {"name": "weather", "description": "Now", "parameters": CITY}}
@@ -43,7 +43,7 @@ def host(request, folder, model_flags):
 
         @cache
         def start(*flags):
-            server = stack.enter_context(Server(*flags, *FLAGS, environment={"HF_HUB_CACHE": str(folder / ".hub")}))
+            server = stack.enter_context(Server(*flags, *FLAGS, environment=no_downloads(folder)))
             server.http.headers.update(KEY)
             server.ollama = stack.enter_context(ollama.Client(server.url, headers=KEY))
             return server
