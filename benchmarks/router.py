@@ -101,7 +101,7 @@ def main() -> None:
     print(f"{model}, {options.threads} threads. Pairs are the router / the other.\n")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HF_HUB_CACHE"] = os.environ["SLOTWISE_CACHE"] = (
-            folder  # or the routers would list the downloads too
+            folder  # or the routers would list downloads too
         )
         for name in "ab":
             Path(folder, f"{name}.gguf").symlink_to(model)

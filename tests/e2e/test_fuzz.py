@@ -82,8 +82,15 @@ def with_few_choices(body):
     return body | dict.fromkeys(slow, 2)
 
 
+def unordered(value):
+    """Libraries share equal Literals, so the order of their values depends on what was imported first."""
+    if isinstance(value, dict):
+        return {key: unordered(item) for key, item in value.items()}
+    return sorted(map(unordered, value), key=repr) if isinstance(value, list) else value
+
+
 def test_the_description_is_what_is_served_and_is_valid(generator, schema):
-    assert generator.http.get("/openapi.json").json() == SPEC
+    assert unordered(generator.http.get("/openapi.json").json()) == unordered(SPEC)
     assert set(SOUND) <= set(SPEC["paths"])
     schema.validate()
 
