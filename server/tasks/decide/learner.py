@@ -118,10 +118,12 @@ class Learner:
     def held_out(self) -> Matrix:
         """Each example's probabilities, from a classifier that was fitted from the start without it."""
         training, count = self.training, self.training.examples
-        found = np.full((count, training.options), 1 / training.options)
+        found = np.zeros((count, training.options))
+        if count == 1:  # without it, the model is untaught
+            return softmax(found + training.rows.get(SCORES, 0))
         folds = min(count, _FOLDS if count <= _MANY_EXAMPLES else _FOLDS_FOR_MANY)
         by_label = np.argsort(training.labels[:count], kind="stable")
-        for held in (by_label[fold::folds] for fold in range(folds if count > 1 else 0)):
+        for held in (by_label[fold::folds] for fold in range(folds)):
             stop_if_abandoned()
             found[held] = Classifier(training.without(held))(
                 {source: rows[held] for source, rows in training.rows.items()}

@@ -52,6 +52,11 @@ def test_a_few_examples_with_useless_hidden_states_do_little_harm(count):
     assert accuracy(Classifier(training)(rows), labels) > accuracy(softmax(rows[SCORES]), labels) - 0.03
 
 
+def test_a_lone_example_is_held_out_with_the_untaught_answer():
+    training, _, _ = simulated(1, 0, 2.5)
+    assert Learner.fit(training, "layer").held_out() == pytest.approx(softmax(training.rows[SCORES]))
+
+
 def test_held_out_answers_are_at_chance_when_labels_are_noise():
     training, _, _ = simulated(200, 0, 0)
     held_out = Learner.fit(training, "layer").held_out()
