@@ -100,9 +100,7 @@ def main() -> None:
     model = model_file(options.model)
     print(f"{model}, {options.threads} threads. Pairs are the router / the other.\n")
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["HF_HUB_CACHE"] = os.environ["SLOTWISE_CACHE"] = (
-            folder  # or the routers would list downloads too
-        )
+        os.environ["HF_HUB_CACHE"] = os.environ["SLOTWISE_CACHE"] = folder  # or the routers would list downloads too
         for name in "ab":
             Path(folder, f"{name}.gguf").symlink_to(model)
         flags = ["-t", str(options.threads), "-c", "4096"]
