@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -54,9 +55,10 @@ def validation_message(problems: Sequence[Any]) -> str:
     return message if problem["type"] == "value_error" else "the body must be a JSON object"
 
 
-def _model_names(model: type[BaseModel]) -> set[str]:
+@cache
+def _model_names(model: type[BaseModel]) -> frozenset[str]:
     own = {model.__name__} if model.__module__.startswith("slotwise.") else set()
-    return own.union(*map(_model_names, model.__subclasses__()))
+    return frozenset(own.union(*map(_model_names, model.__subclasses__())))
 
 
 def _path(problem: Any, labels: set[str]) -> list[str]:

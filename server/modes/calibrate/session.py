@@ -7,11 +7,12 @@ import numpy as np
 
 from slotwise.server.decisions.questions import Question
 from slotwise.server.errors import RequestError, StartupError
+from slotwise.server.models.cache import expanded
 from slotwise.server.modes.calibrate import Flags
 from slotwise.server.modes.calibrate.examples import Examples, read_examples, read_kept_examples, read_question
 from slotwise.server.modes.calibrate.report import Results, full_report
 from slotwise.server.modes.decide.client import Client, Json, connect
-from slotwise.server.modes.decide.inputs import UNNAMED, user_path
+from slotwise.server.modes.decide.inputs import UNNAMED
 from slotwise.server.modes.decide.outputs import check_output, write_whole
 from slotwise.server.modes.decide.progress import showing_progress
 from slotwise.server.tables.table import Layout, written
@@ -22,10 +23,10 @@ _AT_ONCE = 16
 
 
 async def calibrate(settings: Flags) -> None:
-    source, output = user_path(settings.examples), user_path(settings.output)
+    source, output = expanded(settings.examples), expanded(settings.output)
     question, examples = _read(settings, source)
     _check_examples(source, examples, keys_of(question))
-    check_output(output, [source, user_path(settings.question), user_path(settings.model)])
+    check_output(output, [source, expanded(settings.question), expanded(settings.model)])
     async with connect(settings) as client:
         lesson, places = await _teach(client, question, examples, source)
         report = await client.get(f"v1/lessons/{lesson}/report")

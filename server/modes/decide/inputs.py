@@ -1,7 +1,6 @@
 """The user's questions and tables, read and checked before any model is loaded."""
 
 import json
-import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any, get_args
 from slotwise.server.decisions.questions import Kind, Question
 from slotwise.server.errors import StartupError
 from slotwise.server.flags.text_files import decode_text
+from slotwise.server.models.cache import expanded
 from slotwise.server.modes.terminal import note
 from slotwise.server.tables.reading import read_table, text_of
 from slotwise.server.tables.table import STATE_NAMES, Layout, Table, TableError, column_name, written
@@ -25,10 +25,6 @@ _CODE_OR_DATE = re.compile(
     r"[A-Z#]{0,10}[-_ ]?\d[\dA-Z_-]*|.{0,12}(\d[-/.]\w{1,3}[-/.]\d|\d:\d\d|\w{3} \d\d?, \d{4}|\d \w{3,9} \d{4}).{0,20}"
 )
 _RARER_STATE_NAMES = ("description", "query", "question")  # too weak to choose a column by
-
-
-def user_path(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (it leaves an unknown ~name as it is, where pathlib raises)
 
 
 def read_text(path: Path) -> str:
@@ -66,7 +62,7 @@ def read_questions(source: str, flag: str) -> dict[str, Any]:
     A bare question takes its file's name, by which the server notices a changed wording.
     """
     is_json = source.lstrip().startswith("{")
-    text, name = (source, UNNAMED) if is_json else (read_text(path := user_path(source)), path.stem)
+    text, name = (source, UNNAMED) if is_json else (read_text(path := expanded(source)), path.stem)
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.server.errors import RequestError, StartupError
+from slotwise.server.models.cache import expanded
 from slotwise.server.modes.decide import Flags
 from slotwise.server.modes.decide.client import Client, Json, connect, digest
-from slotwise.server.modes.decide.inputs import Columns, is_filled, open_table, read_questions, user_path
+from slotwise.server.modes.decide.inputs import Columns, is_filled, open_table, read_questions
 from slotwise.server.modes.decide.journal import Journal, open_journal
 from slotwise.server.modes.decide.outputs import answered_table, check_output, mark_sure, write_whole
 from slotwise.server.modes.decide.progress import showing_progress
@@ -37,7 +38,7 @@ async def decide_state(settings: Flags) -> None:
 
 
 async def decide_table(settings: Flags) -> None:
-    questions, source = read_questions(settings.questions, "--questions"), user_path(settings.input)
+    questions, source = read_questions(settings.questions, "--questions"), expanded(settings.input)
     table = open_table(source, Layout(settings.delimiter, settings.header), settings.state_column)
     states = _states(source, table, settings.state_column)
     output = _output(settings, source)
@@ -83,8 +84,8 @@ def _output(settings: Flags, source: Path) -> Path | None:
     """None for standard output."""
     if settings.output == "-":
         return None
-    output = user_path(settings.output) if settings.output else source.with_stem(f"{source.stem}-decided")
-    check_output(output, [source, user_path(settings.questions), user_path(settings.model), *settings.calibrations])
+    output = expanded(settings.output) if settings.output else source.with_stem(f"{source.stem}-decided")
+    check_output(output, [source, expanded(settings.questions), expanded(settings.model), *settings.calibrations])
     _refuse_existing(output, settings.overwrite)
     return output
 
